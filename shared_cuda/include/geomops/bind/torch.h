@@ -1,0 +1,155 @@
+// torch, as a Python module. Nothing here depends on its C++ ABI, so one binary serves every release.
+// All of it needs the GIL.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "geomops/bind/dlpack.h"
+#include "geomops/core/tensor.h"
+
+namespace geomops::bind {
+
+namespace py = pybind11;
+
+class Torch {
+ public:
+  // First called while the extension is imported, and never destroyed: it may outlive the interpreter.
+  static Torch& get() {
+    static Torch& instance = *new Torch;
+    return instance;
+  }
+
+  bool is_tensor(py::handle object) const {
+    return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()));
+  }
+
+  Tensor read(py::handle object) const {
+    Tensor tensor = exchange_ ? read_exchange(object) : read_attributes(object);
+    require(tensor.data || tensor.shape.elements() == 0, "a tensor of shape ", tensor.shape, " has no memory");
+    return tensor;
+  }
+
+  py::object empty(Device device, Dtype dtype, const Shape& shape) {
+    py::tuple sizes(shape.axes);
+    for (int axis = 0; axis < shape.axes; ++axis) PyTuple_SET_ITEM(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+    PyObject* const args[] = {sizes.ptr(), dtypes_[static_cast<int>(dtype)].ptr(), device_object(device).ptr()};
+    return call(empty_, args, dtype_and_device_);
+  }
+
+  // Unlike torch.empty, this is not filled in deterministic mode.
+  py::object storage(Device device, int64_t bytes, void** data) {
+    const py::int_ size(bytes);
+    PyObject* const args[] = {size.ptr(), device_object(device).ptr()};
+    py::object storage = call(storage_type_, args, device_only_);
+    *data = data_pointer(storage);
+    return storage;
+  }
+
+  // Asked at every call, which also makes a new Python thread adopt torch's setting.
+  int threads() const { return get_num_threads_().cast<int>(); }
+
+  CUstream_st* current_stream(Device device) const {
+    void* stream = nullptr;
+    if (!exchange_) {
+      stream = PyLong_AsVoidPtr(cuda_.attr("current_stream")(device.cuda_index).attr("cuda_stream").ptr());
+    } else if (exchange_->current_stream(dlpack::kCuda, device.cuda_index, &stream) != 0) {
+      throw py::error_already_set();
+    }
+    return static_cast<CUstream_st*>(stream);
+  }
+
+  py::object device_context(Device device) const { return cuda_.attr("device")(device.cuda_index); }
+
+ private:
+  Torch() {
+    for (const char* name : kDtypeNames) dtypes_.push_back(module_.attr(name));
+    const py::object capsule = py::getattr(tensor_type_, "__dlpack_c_exchange_api__", py::none());
+    if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return;
+    auto* exchange = static_cast<const dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    while (exchange && exchange->major != 1) exchange = exchange->older;
+    if (exchange && exchange->view) exchange_ = exchange;
+  }
+
+  static py::object intern(const char* text) {
+    return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(text));
+  }
+
+  // One positional argument, then the keywords.
+  static py::object call(py::handle function, PyObject* const* args, py::handle keywords) {
+    PyObject* const result = PyObject_Vectorcall(function.ptr(), args, 1, keywords.ptr());
+    if (!result) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(result);
+  }
+
+  static void require_few_axes(int64_t axes) {
+    require(axes <= kMaxAxes, "a tensor has ", axes, " axes, expected at most ", kMaxAxes);
+  }
+
+  [[noreturn]] static void refuse_device(py::handle object) {
+    fail<std::runtime_error>("a tensor is on ", std::string(py::str(object.attr("device"))),
+                             ", expected the CPU or CUDA");
+  }
+
+  void* data_pointer(py::handle object) const { return PyLong_AsVoidPtr(object.attr(data_ptr_)().ptr()); }
+
+  py::handle device_object(Device device) {
+    while (static_cast<int>(devices_.size()) <= device.cuda_index + 1) {
+      const int index = static_cast<int>(devices_.size()) - 1;
+      devices_.push_back(index < 0 ? module_.attr("device")("cpu") : module_.attr("device")("cuda", index));
+    }
+    return devices_[device.cuda_index + 1];
+  }
+
+  Tensor read_exchange(py::handle object) const {
+    dlpack::View view;
+    if (exchange_->view(object.ptr(), &view) != 0) throw py::error_already_set();
+    require_few_axes(view.axes);
+    Tensor tensor;
+    if (view.device_type == dlpack::kCuda) {
+      tensor.device.cuda_index = view.device_index;
+    } else if (view.device_type != dlpack::kCpu && view.device_type != dlpack::kPinnedCpu) {
+      refuse_device(object);
+    }
+    tensor.data = static_cast<char*>(view.data) + view.byte_offset;
+    tensor.dtype = dlpack::dtype_of(view);
+    tensor.shape.axes = view.axes;
+    std::copy_n(view.sizes, view.axes, tensor.shape.sizes);
+    std::copy_n(view.strides, view.axes, tensor.strides);
+    return tensor;
+  }
+
+  Tensor read_attributes(py::handle object) const {
+    const py::tuple sizes = object.attr("shape"), strides = object.attr("stride")();
+    require_few_axes(sizes.size());
+    Tensor tensor;
+    if (object.attr("is_cuda").cast<bool>()) {
+      tensor.device.cuda_index = object.attr("get_device")().cast<int>();
+    } else if (!object.attr("is_cpu").cast<bool>()) {
+      refuse_device(object);
+    }
+    tensor.data = data_pointer(object);
+    const py::object dtype = object.attr("dtype");
+    const auto known = std::find_if(dtypes_.begin(), dtypes_.end(), [&](py::handle each) { return each.is(dtype); });
+    tensor.dtype = static_cast<Dtype>(known - dtypes_.begin());
+    tensor.shape.axes = static_cast<int>(sizes.size());
+    for (int axis = 0; axis < tensor.shape.axes; ++axis) {
+      tensor.shape.sizes[axis] = sizes[axis].cast<int64_t>();
+      tensor.strides[axis] = strides[axis].cast<int64_t>();
+    }
+    return tensor;
+  }
+
+  const py::object module_ = py::module_::import("torch"), cuda_ = module_.attr("cuda");
+  const py::object tensor_type_ = module_.attr("Tensor"), storage_type_ = module_.attr("UntypedStorage");
+  const py::object empty_ = module_.attr("empty"), get_num_threads_ = module_.attr("get_num_threads");
+  const py::object data_ptr_ = intern("data_ptr");
+  const py::object dtype_and_device_ = py::make_tuple(intern("dtype"), intern("device"));
+  const py::object device_only_ = py::make_tuple(intern("device"));
+  std::vector<py::object> dtypes_, devices_;
+  const dlpack::Exchange* exchange_ = nullptr;
+};
+
+}  // namespace geomops::bind

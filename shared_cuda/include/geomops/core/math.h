@@ -1,0 +1,36 @@
+// Small arithmetic for host and device.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "geomops/core/macros.h"
+
+namespace geomops {
+
+template <typename A, typename B>
+GEOMOPS_HD constexpr auto ceil_div(A value, B divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <typename A, typename B>
+GEOMOPS_HD constexpr auto round_up(A value, B multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+// The number of bits that hold `value`.
+constexpr int bit_width(uint64_t value) {
+  int bits = 0;
+  for (; value != 0; value >>= 1) ++bits;
+  return bits;
+}
+
+template <typename To, typename From>
+GEOMOPS_HD To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+}  // namespace geomops

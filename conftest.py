@@ -1,0 +1,84 @@
+"""Fixtures for every test in the repository."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+import torch
+
+TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 1e-5, torch.float64: 1e-12}
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture
+def cuda():
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return torch.device("cuda")
+
+
+@pytest.fixture(params=TOLERANCES, ids=lambda dtype: str(dtype).removeprefix("torch."))
+def float_dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def deterministic():
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(before)
+
+
+@pytest.fixture(scope="session")
+def run_python():
+    """Runs code in a new process, as a test must if it ends in a device assertion."""
+
+    def run(code):
+        command = [sys.executable, "-c", textwrap.dedent(code)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def assert_matches():
+    """Integers match exactly. Floats match to a tolerance relative to the largest finite expected value."""
+
+    def check(actual, expected, tolerance=None):
+        expected = torch.as_tensor(expected).detach().cpu()
+        actual = actual.detach().cpu()
+        if not actual.is_floating_point():
+            torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_dtype=False)
+            return
+        finite = expected[expected.isfinite()].double().abs()
+        scale = max(1.0, finite.max().item()) if finite.numel() else 1.0
+        tolerance = TOLERANCES[actual.dtype] if tolerance is None else tolerance
+        torch.testing.assert_close(actual.double(), expected.double(), rtol=0, atol=tolerance * scale, equal_nan=True)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def load_vectors():
+    """Reads one case of a file of recorded vectors: the call's arguments, and its tensors by name."""
+
+    def load(path, case, device):
+        with np.load(path) as file:
+            fields = {key.split("/", 1)[1]: file[key] for key in file.files if key.startswith(f"{case}/")}
+        args = json.loads(str(fields.pop("args")))
+        return args, {name: torch.from_numpy(value).to(device) for name, value in fields.items()}
+
+    return load

@@ -1,0 +1,150 @@
+"""Times geomops.scatter beside plain PyTorch.
+
+The recorded originals are mmcv 2.2.0 and torch_scatter 2.1.2. The best other is mostly torch.unique on keys packed
+by hand, then torch_scatter; for hard voxelization it is mmcv's unrepeatable mode.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+
+import torch
+from geomops.scatter import DynamicScatter, Voxelization, dynamic_scatter, scatter_max, scatter_sum, voxelization
+from timer import BLOCK_SECONDS, Bench, Op, Recorded, main
+from torch import Tensor
+from workloads import LIDAR_RANGE, PILLAR, SCATTER, VOXEL, Size, lidar_point_coors, lidar_sweep
+
+RECORDED = {  # original, best other, floor, target
+    "pillars_1x4 mean": Recorded((1027, 1503), (599, 807), (2, 4), (130, 220)),
+    "pillars_1x4 max": Recorded((1006, 1473), (548, 832), (2, 4), (130, 220)),
+    "pillars_4x64 mean": Recorded((4435, 7628), (894, 1643), (78, 153), (250, 400)),
+    "pillars_4x64 max": Recorded((5959, 8714), (1066, 1587), (78, 153), (260, 420)),
+    "voxels_16x64 mean": Recorded((17983, 44009), (3100, 5982), (453, 881), (900, 1500)),
+    "voxels_16x64 max": Recorded((26613, 60568), (3248, 7372), (453, 881), (950, 1800)),
+    "hard pillars": Recorded((60119,), (669,), (3,), (170,)),
+    "hard voxels": Recorded((66691,), (686,), (4,), (170,)),
+    "scatter_sum": Recorded((163, 646), (388, 873), (76, 152), (160, 280)),
+    "scatter_max": Recorded((685, 867), (465, 1473), (89, 165), (210, 340)),
+}
+HARD = {"hard pillars": (PILLAR, 32, 40_000), "hard voxels": (VOXEL, 5, 150_000)}  # size, max_points, max_voxels
+WIDTHS = (1, 3, 4, 16, 24, 32, 64, 131, 256)
+
+
+def plain_sum(src: Tensor, index: Tensor, size: int) -> Tensor:
+    return src.new_zeros(size, src.shape[1]).scatter_add_(0, index[:, None].expand_as(src), src)
+
+
+def plain_reduce(src: Tensor, index: Tensor, size: int, how: str) -> Tensor:
+    out, reduce = src.new_zeros(size, src.shape[1]), "amax" if how == "max" else how
+    return out.scatter_reduce_(0, index[:, None].expand_as(src), src, reduce, include_self=False)
+
+
+def plain_pool(feats: Tensor, coors: Tensor, how: str) -> tuple[Tensor, Tensor]:
+    kept = (coors >= 0).all(1)
+    voxel_coors, index = coors[kept].unique(dim=0, return_inverse=True)
+    return plain_reduce(feats[kept], index, len(voxel_coors), how), voxel_coors
+
+
+def plain_hard(points: Tensor, voxel_size: Size, max_points: int, max_voxels: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Repeatable hard voxelization from two sorts, which is as quick as plain PyTorch gets."""
+    low, high, size = points.new_tensor([LIDAR_RANGE[:3], LIDAR_RANGE[3:], voxel_size])
+    grid, cells = ((high - low) / size).round().long(), ((points[:, :3] - low) / size).floor().long()
+    rows = ((cells >= 0) & (cells < grid)).all(1).nonzero()[:, 0]
+    x, y, z = cells[rows].T
+    keys, order = ((z * grid[1] + y) * grid[0] + x).sort(stable=True)
+    _, group, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
+    rows, starts = rows[order], counts.cumsum(0) - counts
+    by_arrival = rows[starts].argsort()
+    voxel, slot = by_arrival.argsort()[group], torch.arange(len(rows), device=rows.device) - starts[group]
+    stored, chosen = ((voxel < max_voxels) & (slot < max_points)).nonzero()[:, 0], by_arrival[:max_voxels]
+    voxels = points.new_zeros(len(chosen), max_points, points.shape[1])
+    voxels[voxel[stored], slot[stored]] = points[rows[stored]]
+    return voxels, cells[rows[starts[chosen]]].flip(1).int(), counts[chosen].clamp(max=max_points).int()
+
+
+def _coors(bench: Bench, batch: int, voxel_size: Size) -> Tensor:
+    return torch.from_numpy(lidar_point_coors(bench.data, batch, voxel_size)).to(bench.device)
+
+
+def _pillar_index(bench: Bench, batch: int) -> tuple[Tensor, int]:
+    """The pillar of each point that has one, and how many pillars there are."""
+    coors = _coors(bench, batch, PILLAR).long()
+    item, _, y, x = coors[(coors >= 0).all(1)].T
+    pillars, index = ((item << 32) + (y << 16) + x).unique(return_inverse=True)
+    return index, len(pillars)
+
+
+def _pooling(bench: Bench, name: str, batch: int, voxel_size: Size, channels: int, wanted: int | None = None) -> None:
+    if not bench.wants(f"{name} mean", f"{name} max"):
+        return
+    coors = _coors(bench, batch, voxel_size)
+    feats = torch.randn(len(coors), channels, device=bench.device)
+    for how in ("mean", "max"):
+        ours = partial(DynamicScatter(voxel_size, LIDAR_RANGE, average_points=how == "mean"), coors=coors)
+        case, plain = f"{name} {how}", partial(plain_pool, coors=coors, how=how)
+        bench.compare(case, ours, plain, [feats], None if wanted else RECORDED[case], wanted_speedup=wanted)
+
+
+def targets(bench: Bench) -> None:
+    """DynamicScatter, hard Voxelization and index reductions on LiDAR sweeps, in float32."""
+    for name, workload in SCATTER.items():
+        _pooling(bench, name, *workload)
+    points = torch.from_numpy(lidar_sweep(bench.data)).to(bench.device)
+    for case, (size, max_points, max_voxels) in HARD.items():
+        ours: Op = partial(Voxelization(size, LIDAR_RANGE, max_points, max_voxels), points)
+        bench.compare(case, ours, partial(plain_hard, points, size, max_points, max_voxels), [], RECORDED[case])
+    if bench.wants("scatter_sum", "scatter_max"):
+        index, count = _pillar_index(bench, 4)
+        src = torch.randn(len(index), 64, device=bench.device)
+        for case, op, plain in [
+            ("scatter_sum", scatter_sum, partial(plain_sum, index=index, size=count)),
+            ("scatter_max", scatter_max, partial(plain_reduce, index=index, size=count, how="max")),
+        ]:
+            bench.compare(case, partial(op, index=index, dim=0, dim_size=count), plain, [src], RECORDED[case])
+
+
+def widths(bench: Bench) -> None:
+    """scatter_sum beside scatter_add_. On a GPU it should never be more than 10% or 20 microseconds behind."""
+    large = _pillar_index(bench, 4) if bench.device.type == "cuda" else _random_index(bench, 50_000)
+    indices = {"small": _random_index(bench, 10_000), "large": large}
+    for dtype, (name, (index, count)), width in product(("float32", "float16"), indices.items(), WIDTHS):
+        case = f"{dtype} {name} {len(index)}x{width}"
+        if bench.wants(case):
+            src = torch.randn(len(index), width, device=bench.device, dtype=getattr(torch, dtype))
+            ours = partial(scatter_sum, index=index, dim=0, dim_size=count)
+            plain = partial(plain_sum, index=index, size=count)
+            bench.compare(case, ours, plain, [src], block_seconds=BLOCK_SECONDS / 6)
+
+
+def _random_index(bench: Bench, rows: int) -> tuple[Tensor, int]:
+    return torch.randint(rows // 10, (rows,), device=bench.device), rows // 10
+
+
+def growth(bench: Bench) -> None:
+    """Ten times the input should cost at most twelve times the time and memory."""
+
+    def build(op: str, spread: bool, rows: int) -> tuple[Op, Sequence[Tensor]]:
+        index = torch.randperm(rows, device=bench.device) * spread
+        cells = torch.stack([index // 10_000, index // 100 % 100, index % 100], 1)
+        if op == "hard":
+            return partial(voxelization, cells + 0.5, (1, 1, 1), (0, 0, 0, 100, 100, 100), 5, rows), []
+        feats = torch.randn(rows, 32, device=bench.device)
+        if op in ("mean", "max"):
+            return partial(dynamic_scatter, coors=cells.int(), reduce_type=op), [feats]
+        reduce: Op = scatter_sum if op == "scatter_sum" else scatter_max
+        return partial(reduce, index=index, dim=0, dim_size=rows if spread else 1), [feats]
+
+    for op, spread in product(("mean", "max", "hard", "scatter_sum", "scatter_max"), (True, False)):
+        bench.grow(f"{op}, {'one row a group' if spread else 'all in one group'}", partial(build, op, spread), 10**6)
+
+
+def cpu(bench: Bench) -> None:
+    """DynamicScatter beside unique(dim=0) with scatter_reduce. The speed-up wanted is for forward+backward."""
+    for channels in (4, 64):
+        _pooling(bench, f"pillars_1x{channels}", 1, PILLAR, channels, wanted=8)
+
+
+if __name__ == "__main__":
+    main(__doc__, gpu=[targets, widths, growth], cpu=[cpu, widths, growth])

@@ -36,15 +36,20 @@ struct PackedColumns {
   static constexpr int kCount = N;
   int first;
 
+#ifdef __CUDACC__
+  template <typename T>
+  using Vector = std::conditional_t<sizeof(T) * N % sizeof(uint4) == 0, uint4, uint2>;
+  template <typename T>
+  using Vectors = Pack<Vector<T>, sizeof(T) * N / sizeof(Vector<T>)>;
+#endif
+
   template <typename T>
   GEOMOPS_HD auto load(const Matrix<T>& matrix, int64_t row) const {
-    using Loaded = Pack<std::remove_const_t<T>, N>;
     const T* source = address(matrix, row);
 #ifdef __CUDA_ARCH__
     // Copied as whole vectors: a pack of 16-bit values would otherwise take a register for each.
-    using Vector = std::conditional_t<sizeof(Loaded) < sizeof(uint4), uint2, uint4>;
-    using Vectors = Pack<Vector, sizeof(Loaded) / sizeof(Vector)>;
-    return bit_cast<Loaded>(Vectors(*reinterpret_cast<const Vectors*>(source)));
+    const Vectors<T> vectors = *reinterpret_cast<const Vectors<T>*>(source);
+    return bit_cast<Pack<std::remove_const_t<T>, N>>(vectors);
 #else
     return make_pack<N>([=](int i) { return source[i]; });
 #endif
@@ -55,10 +60,10 @@ struct PackedColumns {
     T* target = address(matrix, row);
 #ifdef __CUDA_ARCH__
     // Results are marked as streaming, which leaves the cache to the rows that are being gathered.
-    constexpr int kVectors = sizeof(pack) / kVectorBytes;
-    const auto vectors = bit_cast<Pack<uint4, kVectors>>(pack);
+    const auto vectors = bit_cast<Vectors<T>>(pack);
     GEOMOPS_UNROLL
-    for (int i = 0; i < kVectors; ++i) __stcs(reinterpret_cast<uint4*>(target) + i, vectors[i]);
+    for (int i = 0; i < sizeof(pack) / sizeof(Vector<T>); ++i)
+      __stcs(reinterpret_cast<Vector<T>*>(target) + i, vectors[i]);
 #else
     for (int i = 0; i < N; ++i) target[i] = pack[i];
 #endif

@@ -115,7 +115,26 @@ struct FinishTotals {
   }
 };
 
+struct Ones {
+  using Value = int;
+
+  template <typename Columns>
+  GEOMOPS_HD int fetch(int, const Columns&) const {
+    return 1;
+  }
+  GEOMOPS_HD int lift(int one, int, int) const { return one; }
+};
+
 }  // namespace detail
+
+// The number of slots in each group, among make(0), ..., make(count - 1).
+template <typename Backend, typename Make>
+Scratch<int> count_groups(const Backend& on, int count, int groups, const Make& make) {
+  Scratch<int> sizes(on, groups);
+  zero(on, sizes.data(), groups);
+  detail::add_rows(on, count, RowWidth<int>(1), make, detail::Ones{}, Matrix<int>{sizes.data(), 1}, nullptr);
+  return sizes;
+}
 
 // Gives what reduce_segments() would for the slots make(0), ..., make(count - 1), none of them dropped.
 // `sum.out` is contiguous.

@@ -8,16 +8,11 @@
 #include <vector>
 
 #include "geomops/core/fold.h"
+#include "geomops/group/extent.h"
 #include "geomops/group/number.h"
 #include "geomops/group/sort.h"
 
 namespace geomops {
-
-// Bounds on a column's values, both included.
-struct Extent {
-  int64_t low, high;
-};
-
 namespace detail {
 
 constexpr int kColumnsAtOnce = 4;
@@ -128,7 +123,7 @@ struct NumberGroups {
 
   GEOMOPS_HD void visit(int item, bool last, int group) const {
     const Slot slot = sorted[item];
-    slots[item] = {static_cast<uint32_t>(group), slot.row};
+    slots[item] = {static_cast<uint32_t>(group), slot.row};  // for a dropped row, the number of groups
     group_of[slot.row] = slot.group == dropped_key ? -1 : group;
     if (item == 0) starts[0] = 0;
     if (last) starts[group + 1] = item + 1;
@@ -167,13 +162,15 @@ Segments group_by_rows(const Backend& on, Indices matrix, int rows, const std::v
     const detail::MakeWord make{matrix, last ? columns : 0, first ? nullptr : sorted.data(), word};
     sort_slots(on, rows, static_cast<uint32_t>(last ? word.values : word.values - 1), make, sorted.data());
   }
+  Segments segments{slots, starts, rows, 0};
   const auto number = [&](auto one_word) {
     const auto dropped_key = static_cast<uint32_t>(words.back().values);
-    return number_marked(on, rows,
-                         detail::NumberGroups<decltype(one_word)::value>{matrix, rows, columns, dropped_key,
-                                                                         sorted.data(), slots, starts, group_of});
+    using Body = detail::NumberGroups<decltype(one_word)::value>;
+    number_marked(on, rows, Body{matrix, rows, columns, dropped_key, sorted.data(), slots, starts, group_of},
+                  &segments.groups);
   };
-  return {slots, starts, rows, words.size() == 1 ? number(std::true_type{}) : number(std::false_type{})};
+  words.size() == 1 ? number(std::true_type{}) : number(std::false_type{});
+  return segments;
 }
 
 }  // namespace geomops

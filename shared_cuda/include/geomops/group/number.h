@@ -1,10 +1,11 @@
-// number_marked(on, count, body) numbers the items for which body.marked(item) holds, and returns how many there
-// are, so on CUDA it waits for the device. For every item it calls body.visit(item, is it marked, how many marked
-// items precede it). visit() must not change what marked() reads.
+// number_marked(on, count, body, total) numbers the items for which body.marked(item) holds. For every item it calls
+// body.visit(item, is it marked, how many marked items precede it); visit() must not change what marked() reads.
+// Unless `total` is null it stores there how many are marked, and on CUDA waits for the device to do so.
 #pragma once
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "geomops/core/parallel_for.h"
@@ -63,7 +64,7 @@ __global__ void __launch_bounds__(kNumberThreads, 1)
   int before = lane < warp ? warp_counts[lane] : 0;
   for (int block = lane; block < blockIdx.x; block += kWarpSize) before += block_counts[block];
   before = warp_sum(before);
-  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == kNumberThreads - 1) *total = before + warp_counts[warp];
+  if (total && blockIdx.x == gridDim.x - 1 && threadIdx.x == kNumberThreads - 1) *total = before + warp_counts[warp];
   walk([&](int item, bool marked) {
     const unsigned marks = __ballot_sync(kAllLanes, marked);
     if (item < end) body.visit(item, marked, before + __popc(marks & ((1u << lane) - 1)));
@@ -74,21 +75,21 @@ __global__ void __launch_bounds__(kNumberThreads, 1)
 }  // namespace detail
 
 template <typename Body>
-int number_marked(const Cuda& on, int count, const Body& body) {
-  if (count == 0) return 0;
-  const int share = round_up(ceil_div(count, chip(on).multiprocessors * kWarpSize), kWarpSize);
-  const int blocks = ceil_div(count, share * kWarpSize);
+void number_marked(const Cuda& on, int count, const Body& body, int* total) {
+  const int share = round_up(std::max(1, ceil_div(count, chip(on).multiprocessors * kWarpSize)), kWarpSize);
+  const int blocks = std::max(1, ceil_div(count, share * kWarpSize));
   const Scratch<int> block_counts(on, blocks);
-  const Mailbox total(on);
+  std::optional<Mailbox> mailbox;
+  if (total) mailbox.emplace(on);
   launch_cooperative<detail::number_kernel<Body>>(on, {blocks, detail::kNumberThreads}, count, share, body,
-                                                  block_counts.data(), total.address<int>());
-  return *total.read<int>();
+                                                  block_counts.data(), total ? mailbox->address<int>() : nullptr);
+  if (total) *total = *mailbox->read<int>();
 }
 
 #else
 
 template <typename Body>
-int number_marked(const Cpu& on, int count, const Body& body) {
+void number_marked(const Cpu& on, int count, const Body& body, int* total) {
   const Ranges ranges(on, count);
   std::vector<int> before(ranges.size() + 1);
   run_tasks(on, ranges.size(), [=, &before](int64_t range) {
@@ -104,7 +105,7 @@ int number_marked(const Cpu& on, int count, const Body& body) {
       number += marked;
     }
   });
-  return before.back();
+  if (total) *total = before.back();
 }
 
 #endif

@@ -25,6 +25,12 @@ struct FillSlots {
 
 }  // namespace detail
 
+// Writes make(0), ..., make(count - 1) to `slots` as they come.
+template <typename Backend, typename Make>
+void fill_slots(const Backend& on, int count, const Make& make, Slot* slots) {
+  parallel_for(on, count, detail::FillSlots<Make>{make, slots});
+}
+
 // Writes make(0), ..., make(count - 1) to `sorted` in order of their keys, none of which exceeds `largest_key`.
 // make(i) may read sorted[i], so that a long key can be sorted a word at a time.
 template <typename Backend, typename Make>
@@ -35,7 +41,7 @@ void sort_slots(const Backend& on, int count, uint32_t largest_key, const Make& 
   // Each pass moves the slots to the other buffer, and the last must arrive in `sorted`.
   Slot *from = sorted, *to = scratch.data();
   if (digits.passes % 2 == 1) std::swap(from, to);
-  parallel_for(on, count, detail::FillSlots<Make>{make, from});
+  fill_slots(on, count, make, from);
   detail::sort_passes(on, count, digits, from, to, reinterpret_cast<int*>(scratch.data() + count));
 }
 

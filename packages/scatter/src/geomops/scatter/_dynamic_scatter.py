@@ -1,0 +1,81 @@
+"""Pooling points into voxels, with mmcv's and mmdetection3d's names and arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+from torch import Tensor, nn
+
+from . import _ops
+from ._groups import INTEGERS, group_of_rows, reduce_rows
+from ._runtime import FLOATING, require_dtype, require_same_device
+
+
+@overload
+def dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce_type: str = ..., return_map: Literal[False] = ...
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce_type: str = ..., return_map: bool = ...
+) -> tuple[Tensor, ...]: ...
+def dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce_type: str = "max", return_map: bool = False
+) -> tuple[Tensor, ...]:
+    """Pools the points that share a row of `coors`.
+
+    Args:
+        feats: ``[N, C]``, floating.
+        coors: ``[N, D]``, int32 or int64. A point with a negative entry is dropped.
+        reduce_type: "sum", "mean" or "max". Max skips NaN, and its gradient goes to the first point that wins.
+        return_map: also return the int32 ``[N]`` voxel of each point, -1 where it was dropped.
+
+    Returns:
+        ``[M, C]`` voxel features, and their ``[M, D]`` coordinates in lexicographic order.
+    """
+    if reduce_type not in ("sum", "mean", "max"):
+        raise RuntimeError(f"do not support reduce type {reduce_type}: expected sum, mean or max")
+    require_dtype(feats, "feats", FLOATING)
+    require_dtype(coors, "coors", INTEGERS)
+    require_same_device(coors, "coors", feats, "feats")
+    if feats.dim() != 2 or coors.dim() != 2 or feats.shape[0] != coors.shape[0]:
+        raise ValueError(
+            f"feats has shape {list(feats.shape)} and coors {list(coors.shape)}, expected [N, C] and [N, D]"
+        )
+    voxel_coors, layout = _ops.group_rows(coors)
+    voxel_feats = reduce_rows(feats, layout, voxel_coors.shape[0], reduce_type)
+    if return_map:
+        return voxel_feats, voxel_coors, group_of_rows(layout, coors.shape[0])
+    return voxel_feats, voxel_coors
+
+
+class DynamicScatter(nn.Module):
+    """`dynamic_scatter` as a layer: the mean if `average_points`, otherwise the maximum.
+
+    `voxel_size` and `point_cloud_range` are kept as attributes and never affect the result.
+    """
+
+    def __init__(self, voxel_size: Sequence[float], point_cloud_range: Sequence[float], average_points: bool) -> None:
+        super().__init__()
+        self.voxel_size = voxel_size
+        self.point_cloud_range = point_cloud_range
+        self.average_points = average_points
+
+    def forward(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+        """Pools ``[N, C]`` points by ``(z, y, x)`` or ``(batch, z, y, x)`` rows, in any order."""
+        return self.forward_single(points, coors)
+
+    def forward_single(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+        """The same as `forward`: a batch index is one more column."""
+        return dynamic_scatter(points, coors, "mean" if self.average_points else "max")
+
+    def extra_repr(self) -> str:
+        return (
+            f"voxel_size={self.voxel_size}, point_cloud_range={self.point_cloud_range}, "
+            f"average_points={self.average_points}"
+        )
+
+
+dynamic_scatter_3d = dynamic_scatter
+DynamicScatter3D = DynamicScatter

@@ -1,0 +1,156 @@
+"""The gradients of the ops. Each is built from differentiable ops, so second derivatives follow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from . import _ops
+
+Gradients = tuple[Tensor | None, ...]
+
+
+@_ops.group_sum.differentiate_with
+class GroupSum(Function):
+    @staticmethod
+    def forward(ctx: Any, src: Tensor, groups: Tensor, initial: Tensor | None, size: int, mean: bool) -> Tensor:
+        ctx.save_for_backward(groups)
+        ctx.rows, ctx.mean = src.shape[0], mean
+        return _ops.group_sum(src, groups, initial, size, mean)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        (groups,) = ctx.saved_tensors
+        grad_src = _ops.gather(grad, groups, ctx.rows, ctx.mean) if ctx.needs_input_grad[0] else None
+        grad_initial = grad if ctx.needs_input_grad[2] else None
+        if grad_initial is not None and ctx.mean:
+            nothing = grad.new_zeros(()).expand(ctx.rows, *grad.shape[1:])
+            grad_initial = _ops.group_sum(nothing, groups, grad, grad.shape[0], True)
+        return grad_src, None, grad_initial, None, None
+
+
+@_ops.gather.differentiate_with
+class Gather(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
+        ctx.save_for_backward(groups)
+        ctx.size, ctx.mean = values.shape[0], mean
+        return _ops.gather(values, groups, rows, mean)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _ops.group_sum(grad, *ctx.saved_tensors, None, ctx.size, ctx.mean), None, None, None
+
+
+@_ops.extremum.differentiate_with
+class Extremum(Function):
+    @staticmethod
+    def forward(ctx: Any, src: Tensor, groups: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
+        values, winners = _ops.extremum(src, groups, *settings)
+        ctx.save_for_backward(groups, winners)
+        ctx.set_materialize_grads(False)  # or every backward would fill a gradient for the winners
+        ctx.rows = src.shape[0]
+        return values, winners
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> Gradients:
+        grad_src = None if grad is None else _ops.route(grad, *ctx.saved_tensors, ctx.rows)
+        return grad_src, *[None] * (len(ctx.needs_input_grad) - 1)
+
+
+@_ops.extremum_values.differentiate_with
+class ExtremumValues(Extremum):
+    """Finds the winners too, now that they are needed, and keeps them in 32 bits."""
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        return Extremum.forward(ctx, *args, False)[0]
+
+
+@_ops.route.differentiate_with
+class Route(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, groups: Tensor, winners: Tensor, rows: int) -> Tensor:
+        ctx.save_for_backward(winners)
+        return _ops.route(values, groups, winners, rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _take(grad, *ctx.saved_tensors, absent=0), None, None, None
+
+
+def _take(src: Tensor, winners: Tensor, absent: int) -> Tensor:
+    """The winners' values, and `absent` where there is no winner."""
+    return torch.cat([src, src.new_full((1, *src.shape[1:]), absent)]).gather(0, winners.long())
+
+
+def _products_of_others(src: Tensor, groups: Tensor, size: int) -> Tensor:
+    """For each row, the product of the rest of its group.
+
+    Dividing the whole product by the row fails for a factor that is 0 or not finite. So the two factors farthest
+    from 1 are set aside, and multiplied in where they belong. Two make second derivatives right as well.
+    """
+    rows = src.shape[0]
+    set_aside = torch.ones_like(src)
+    for _ in range(2):
+        distance = src.detach().abs().log().abs().nan_to_num(torch.inf)
+        _, farthest = _ops.extremum(distance, groups, size, True, True, False)
+        chosen = _ops.route(src.new_ones(farthest.shape), groups, farthest, rows).bool()
+        factor = _ops.gather(_take(src, farthest, absent=1), groups, rows, False)
+        set_aside = set_aside * factor.masked_fill(chosen, 1)
+        src = src.masked_fill(chosen, 1)
+    rest = _ops.gather(_ops.product(src, groups, size), groups, rows, False)
+    return set_aside * (rest / torch.where(src.isfinite() & (src != 0), src, 1))
+
+
+@_ops.product.differentiate_with
+class Product(Function):
+    @staticmethod
+    def forward(ctx: Any, src: Tensor, groups: Tensor, size: int) -> Tensor:
+        ctx.save_for_backward(src, groups)
+        return _ops.product(src, groups, size)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        src, groups = ctx.saved_tensors
+        others = _products_of_others(src.to(torch.promote_types(src.dtype, torch.float32)), groups, grad.shape[0])
+        return (others * _ops.gather(grad, groups, src.shape[0], False)).to(src.dtype), None, None
+
+
+@_ops.softmax.differentiate_with
+class Softmax(Function):
+    @staticmethod
+    def forward(ctx: Any, src: Tensor, groups: Tensor, size: int) -> Tensor:
+        result = _ops.softmax(src, groups, size)
+        ctx.save_for_backward(result, groups)
+        ctx.size = size
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _ops.softmax_gradient(grad, *ctx.saved_tensors, ctx.size), None, None
+
+
+@_ops.softmax_gradient.differentiate_with
+class SoftmaxGradient(Function):
+    """The op is result * (grad - expected(grad)), where `result` weighs the rows of each group."""
+
+    @staticmethod
+    def forward(ctx: Any, grad: Tensor, result: Tensor, groups: Tensor, size: int) -> Tensor:
+        ctx.save_for_backward(grad, result, groups)
+        ctx.size = size
+        return _ops.softmax_gradient(grad, result, groups, size)
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> Gradients:
+        grad, result, groups = ctx.saved_tensors
+
+        def expected(values: Tensor) -> Tensor:
+            totals = _ops.group_sum(values * result, groups, None, ctx.size, False)
+            return _ops.gather(totals, groups, result.shape[0], False)
+
+        by_result = outer * (grad - expected(grad)) - grad * expected(outer)
+        return _ops.softmax_gradient(outer, result, groups, ctx.size), by_result, None, None

@@ -1,0 +1,119 @@
+"""The registered ops: their schemas and the shapes of their results. Their gradients are in ``_gradients``.
+
+The headers in ``csrc`` say what each computes. ``groups`` is a raw int64 index or an int32 layout.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._runtime import Library
+
+_library = Library("geomops_scatter")
+
+
+def _with_rows(like: Tensor, rows: int, dtype: torch.dtype | None = None) -> Tensor:
+    return like.new_empty((rows, *like.shape[1:]), dtype=dtype)
+
+
+def _layout(like: Tensor, rows: int, groups: int) -> Tensor:
+    return like.new_empty(3 * rows + groups + 1, dtype=torch.int32)
+
+
+@_library.op("group_rows(Tensor coors) -> (Tensor, Tensor)", _native.group_rows)
+def group_rows(coors: Tensor) -> tuple[Tensor, Tensor]:
+    rows = coors.shape[0]
+    return coors.new_empty((torch.library.get_ctx().new_dynamic_size(), coors.shape[1])), _layout(coors, rows, rows)
+
+
+@_library.op("group_index(Tensor index, SymInt size) -> Tensor", _native.group_index)
+def group_index(index: Tensor, size: int) -> Tensor:
+    return _layout(index, index.shape[0], size)
+
+
+@_library.op("group_csr(Tensor indptr, SymInt rows) -> Tensor", _native.group_csr)
+def group_csr(indptr: Tensor, rows: int) -> Tensor:
+    batch, offsets = indptr.shape
+    return _layout(indptr, batch * rows, batch * (offsets - 1))
+
+
+@_library.op("flatten_index(Tensor index, SymInt size) -> Tensor", _native.flatten_index)
+def flatten_index(index: Tensor, size: int) -> Tensor:
+    return index.new_empty(index.numel())
+
+
+def _sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int, mean: bool) -> Tensor:
+    return _native.sum(src, groups, initial, size, mean, torch.are_deterministic_algorithms_enabled())
+
+
+@_library.op("group_sum(Tensor src, Tensor groups, Tensor? initial, SymInt size, bool mean) -> Tensor", _sum)
+def group_sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int, mean: bool) -> Tensor:
+    return _with_rows(src, size)
+
+
+@_library.op("gather(Tensor values, Tensor groups, SymInt rows, bool mean) -> Tensor", _native.gather)
+def gather(values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
+    return _with_rows(values, rows)
+
+
+@_library.op(
+    "extremum(Tensor src, Tensor groups, SymInt size, bool largest, bool nan_is_absent, bool wide) -> (Tensor, Tensor)",
+    _native.extremum,
+)
+def extremum(
+    src: Tensor, groups: Tensor, size: int, largest: bool, nan_is_absent: bool, wide: bool
+) -> tuple[Tensor, Tensor]:
+    return _with_rows(src, size), _with_rows(src, size, torch.int64 if wide else torch.int32)
+
+
+@_library.op(
+    "extremum_values(Tensor src, Tensor groups, SymInt size, bool largest, bool nan_is_absent) -> Tensor",
+    _native.extremum_values,
+)
+def extremum_values(src: Tensor, groups: Tensor, size: int, largest: bool, nan_is_absent: bool) -> Tensor:
+    return _with_rows(src, size)
+
+
+@_library.op("route(Tensor values, Tensor groups, Tensor winners, SymInt rows) -> Tensor", _native.route)
+def route(values: Tensor, groups: Tensor, winners: Tensor, rows: int) -> Tensor:
+    return _with_rows(values, rows)
+
+
+@_library.op("product(Tensor src, Tensor groups, SymInt size) -> Tensor", _native.product)
+def product(src: Tensor, groups: Tensor, size: int) -> Tensor:
+    return _with_rows(src, size)
+
+
+@_library.op("softmax(Tensor src, Tensor groups, SymInt size) -> Tensor", _native.softmax)
+def softmax(src: Tensor, groups: Tensor, size: int) -> Tensor:
+    return src.new_empty(src.shape)
+
+
+@_library.op(
+    "softmax_gradient(Tensor grad, Tensor result, Tensor groups, SymInt size) -> Tensor", _native.softmax_gradient
+)
+def softmax_gradient(grad: Tensor, result: Tensor, groups: Tensor, size: int) -> Tensor:
+    return result.new_empty(result.shape)
+
+
+@_library.op("find_cells(Tensor points, float[] voxel_size, float[] coors_range) -> Tensor", _native.find_cells)
+def find_cells(points: Tensor, voxel_size: list[float], coors_range: list[float]) -> Tensor:
+    return points.new_empty((points.shape[0], 3), dtype=torch.int32)
+
+
+@_library.op(
+    "fill_voxels(Tensor points, float[] voxel_size, float[] coors_range, int max_points, int max_voxels)"
+    " -> (Tensor, Tensor, Tensor)",
+    _native.fill_voxels,
+)
+def fill_voxels(
+    points: Tensor, voxel_size: list[float], coors_range: list[float], max_points: int, max_voxels: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    count = torch.library.get_ctx().new_dynamic_size()
+    return (
+        points.new_empty((count, max_points, points.shape[1])),
+        points.new_empty((count, 3), dtype=torch.int32),
+        points.new_empty(count, dtype=torch.int32),
+    )

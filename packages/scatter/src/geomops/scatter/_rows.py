@@ -1,0 +1,116 @@
+"""Shows a tensor of any shape to the ops, which know only rows and channels."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from . import _ops
+from ._runtime import FLOATING, require_dtype, require_same_device, require_tensor
+
+NUMBERS = (*FLOATING, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
+
+
+def _product(sizes: list[int]) -> int:
+    total = 1
+    for size in sizes:
+        total *= size
+    return total
+
+
+class Rows:
+    """The axes of `shape` along which `index` changes, and `dim`, become rows. The rest become channels.
+
+    Rows are numbered as [outer, length, inner] and groups as [outer, size, inner], where `length` is along `dim`.
+    `index` has been expanded, so a stride of 0 shows where it does not change. It may lack trailing axes.
+    """
+
+    def __init__(self, shape: torch.Size, dim: int, index: Tensor | None = None) -> None:
+        self._shape, self._dim = list(shape), dim
+        self.length = shape[dim]
+        self.outer = self.inner = 1
+        # None stands for the usual case, a vector or matrix that is rows by channels already.
+        self._order: list[int] | None = None
+        if index is None:
+            return
+        varying = [
+            axis
+            for axis in range(index.dim())
+            if axis == dim or shape[axis] == 0 or (shape[axis] > 1 and index.stride(axis) != 0)
+        ]
+        shared = [axis for axis in range(len(shape)) if axis not in varying]
+        self._order = varying + shared
+        self._varying = varying
+        self._channels = _product([shape[axis] for axis in shared])
+        self.outer = _product([shape[axis] for axis in varying if axis < dim])
+        self.inner = _product([shape[axis] for axis in varying if axis > dim])
+
+    @property
+    def is_one_list(self) -> bool:
+        """Whether a single list of groups along `dim` serves the whole tensor."""
+        return self._order is None or len(self._varying) == 1
+
+    def groups(self, size: int) -> int:
+        return self.outer * size * self.inner
+
+    def compact(self, index: Tensor) -> Tensor:
+        """The index as [outer, its length along dim, inner], with no repeats."""
+        once = index[tuple([slice(None) if axis in self._varying else 0 for axis in range(index.dim())])]
+        return once.reshape(self.outer, index.shape[self._dim], self.inner)
+
+    def flatten(self, tensor: Tensor) -> Tensor:
+        """A source or a result as rows by channels. Integers become int64."""
+        if self._order is not None:
+            tensor = tensor.permute(self._order).reshape(self.groups(tensor.shape[self._dim]), self._channels)
+        return tensor if tensor.is_floating_point() else tensor.long()
+
+    def restore(self, matrix: Tensor, size: int, dtype: torch.dtype) -> Tensor:
+        """Undoes flatten(), for a tensor of `size` along `dim`."""
+        if self._order is not None:
+            order = self._order
+            matrix = matrix.reshape([size if axis == self._dim else self._shape[axis] for axis in order])
+            matrix = matrix.permute([order.index(axis) for axis in range(len(order))]).contiguous()
+        return matrix if matrix.dtype == dtype else matrix.to(dtype)
+
+    def extremum(self, src: Tensor, groups: Tensor, size: int, largest: bool) -> tuple[Tensor, Tensor]:
+        """Each group's extreme value, and its position along `dim`."""
+        values, winners = _ops.extremum(self.flatten(src), groups, self.groups(size), largest, True, True)
+        if not self.is_one_list and src.numel() > 0:
+            winners = torch.where(winners == self.groups(self.length), self.length, winners // self.inner % self.length)
+        return self.restore(values, size, src.dtype), self.restore(winners, size, torch.int64)
+
+    def extremum_values(self, src: Tensor, groups: Tensor, size: int, largest: bool) -> Tensor:
+        values = _ops.extremum_values(self.flatten(src), groups, self.groups(size), largest, True)
+        return self.restore(values, size, src.dtype)
+
+    def sum(
+        self, src: Tensor, groups: Tensor, size: int, mean: bool, rounding: str, initial: Tensor | None = None
+    ) -> Tensor:
+        """Each group's sum or mean. `rounding` is that of an integer mean."""
+        matrix, count = self.flatten(src), self.groups(size)
+        initial = None if initial is None else self.flatten(initial)
+        floating = matrix.is_floating_point()
+        result = _ops.group_sum(matrix, groups, initial, count, mean and floating)
+        if mean and not floating:
+            ones = matrix.new_ones((matrix.shape[0], 1)[: matrix.dim()])
+            result = result.div(_ops.group_sum(ones, groups, None, count, False).clamp(min=1), rounding_mode=rounding)
+        return self.restore(result, size, src.dtype)
+
+
+def check_out(out: Tensor, src: Tensor, dim: int, size: int | None = None) -> None:
+    """`out` is like `src` but for its size along `dim`, which is `size` if that is given."""
+    require_tensor(out, "out")
+    require_dtype(out, "out", (src.dtype,))
+    require_same_device(out, "out", src, "src")
+    expected = list(src.shape)
+    if out.dim() == src.dim():
+        expected[dim] = out.shape[dim] if size is None else size
+    if list(out.shape) != expected:
+        raise ValueError(f"out has shape {list(out.shape)}, expected {expected}")
+
+
+def expand(index: Tensor, name: str, given: Tensor, shape: list[int], src: Tensor) -> Tensor:
+    """`index`, a view of the argument `given`, expanded to `shape`."""
+    if index.dim() != len(shape) or any([have != want and have != 1 for have, want in zip(index.shape, shape)]):
+        raise ValueError(f"{name} has shape {list(given.shape)}, which does not fit src, of shape {list(src.shape)}")
+    return index.expand(shape)

@@ -94,6 +94,13 @@ def _flags(variable: str, default: str = "") -> list[str]:
     return shlex.split(os.environ.get(variable) or default)
 
 
+def _toolkit_of(nvcc: Path) -> Path:
+    """The folder with CUDA's headers and libraries. Only nvcc knows it: the file found may be a wrapper script."""
+    plan = subprocess.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull], capture_output=True, text=True, check=False)
+    include = re.search(r'INCLUDES="-I([^"]+)"', plan.stderr)
+    return Path(include[1]).resolve().parent if include else nvcc.parent.parent
+
+
 def _openmp_flags(compiler: list[str], folder: Path) -> list[str]:
     trial = [*compiler, "-fopenmp", "-x", "c++", "-", "-o", str(folder / "openmp_trial")]
     program = b"#include <omp.h>\nint main() { return omp_get_thread_num(); }"
@@ -125,7 +132,7 @@ def build(sources: Path, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     cxx = _flags("CXX", "c++")
     openmp = _openmp_flags(cxx, folder)
-    common = ["-std=c++17", "-O3", f"-I{INCLUDE}"]
+    common = ["-std=c++17", "-O2", f"-I{INCLUDE}"]
     hidden = ["-fPIC", "-fvisibility=hidden"]
     host = [*common, *hidden, *openmp, "-fno-math-errno", "-fno-trapping-math", "-Wall", "-Wno-unknown-pragmas"]
     host += _flags("CXXFLAGS")
@@ -136,7 +143,7 @@ def build(sources: Path, folder: Path) -> Path:
     files = sorted(sources.resolve().glob("*.c*"))
     steps: dict[Path, str] = {}
     if nvcc:
-        home = nvcc.parent.parent
+        home = _toolkit_of(nvcc)
         bindings += ["-isystem", str(home / "include"), f'-DGEOMOPS_CUDA_ARCHITECTURES="{" ".join(chips)}"']
         link += [f"-L{home / 'lib64'}", f"-L{home / 'lib'}", "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
         device = [*common, "-x", "cu", "--expt-relaxed-constexpr", "-Xcompiler", ",".join(hidden)]

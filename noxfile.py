@@ -1,0 +1,204 @@
+"""Every task in the repository: ``nox --list`` names them. Arguments go after ``--``, package names first.
+
+All sessions share one environment, ``.nox/env``, which they set up as needed. Packages are installed there as
+editable, so a second run compiles only what changed. CUDA is built when a GPU is present, unless GEOMOPS_CUDA (0 or 1)
+says otherwise; if there is no nvcc then, NVIDIA's is installed from PyPI.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["tests", "lint"]
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".nox" / "env"
+PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/pyproject.toml"))
+
+TORCH_FOR_CPU, TORCH_FOR_GPU = "torch==2.13.0", "torch==2.11.0"  # the version tested on each
+OLDEST_DRIVER = 580  # that torch, and this compiler, are CUDA 13
+COMPILER = "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]==13.0.2"
+BUILD_TOOLS = ["setuptools>=77", "pybind11>=2.13", "ninja>=1.11", "build"]
+TEST_TOOLS = ["pytest>=8", "pytest-xdist"]
+EXAMPLE_LIBRARIES = ["matplotlib", "plyfile", "tqdm"]
+LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5", "nox"]
+
+# Loading the module finds the undefined symbols that linking a shared library lets through.
+COMPILE_AND_LOAD = """\
+import ctypes, pathlib, runpy, sys
+build = runpy.run_path("shared_cuda/extension.py")["build"]
+ctypes.CDLL(str(build(*map(pathlib.Path, sys.argv[1:]))))
+"""
+
+
+@cache
+def gpu_driver() -> int | None:
+    """The major version of the NVIDIA driver, or None without a GPU."""
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return int(subprocess.run(query, capture_output=True, text=True, check=True).stdout.split(".")[0])
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        return None
+
+
+@dataclass
+class Environment:
+    """The shared environment, with the variables that builds in it need."""
+
+    session: nox.Session
+    variables: dict[str, str]
+
+    def python(self, *arguments: str | Path, label: str | None = None) -> None:
+        if label:
+            self.session.log(label)
+        self.session.run(ENVIRONMENT / "bin" / "python", *arguments, env=self.variables, log=not label)
+
+    def install(self, packages: list[str]) -> None:
+        for package in packages:
+            editable = ["--no-build-isolation", "--no-deps", "--editable", str(ROOT / "packages" / package)]
+            label = f"Building geomops-{package}: a few minutes the first time, seconds after that"
+            self.python("-m", "pip", "install", "--quiet", *editable, label=label)
+
+    def provide_nvcc(self) -> None:
+        """Installs the compiler unless shared_cuda/extension.py will find one."""
+        home = os.environ.get("CUDA_HOME")
+        if any(map(shutil.which, [f"{home}/bin/nvcc" if home else "nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"])):
+            return
+        # A folder of its own, so that its version need not agree with the CUDA libraries that torch pins.
+        folder = ROOT / ".nox" / f"cuda-{COMPILER.split('==')[1]}"
+        if not (folder / "complete").exists():
+            self.python("-m", "pip", "install", "--upgrade", "--target", folder, COMPILER)
+            (folder / "complete").touch()
+        self.variables["CUDA_HOME"] = str(folder / "nvidia" / "cu13")
+
+
+def prepare(session: nox.Session, *extras: str, builds: bool = True) -> Environment:
+    """Creates or completes the shared environment."""
+    if sys.version_info < (3, 10):  # noqa: UP036
+        session.error(f"geomops needs Python 3.10 or later, and nox runs on {sys.version.split()[0]}")
+    if builds and not os.environ.get("CXX") and not shutil.which("c++"):
+        session.error("No C++ compiler was found: install one (on Debian or Ubuntu, apt-get install g++), or set CXX")
+    driver = gpu_driver()
+    gpu = driver is not None and driver >= OLDEST_DRIVER
+    if driver and not gpu:
+        session.warn(
+            f"Using the CPU: the pinned torch needs NVIDIA driver {OLDEST_DRIVER} or later, and this one is {driver}. "
+            "To use the GPU, run `pip install ./packages/NAME` beside a CUDA 12 torch and nvcc."
+        )
+    if not (ENVIRONMENT / "bin" / "pip").exists() or not (ENVIRONMENT / "bin" / "python").exists():
+        session.run(sys.executable, "-m", "virtualenv", "--quiet", "--clear", ENVIRONMENT)
+
+    variables = {
+        "PATH": f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "GEOMOPS_CUDA": os.environ.get("GEOMOPS_CUDA") or str(int(gpu)),
+    }
+    environment = Environment(session, variables)
+    requirements = [TORCH_FOR_GPU if gpu else TORCH_FOR_CPU, "numpy", *BUILD_TOOLS, *extras]
+    environment.python("-m", "pip", "install", "--quiet", *requirements)
+    if variables["GEOMOPS_CUDA"] == "0":
+        variables["CUDA_VISIBLE_DEVICES"] = ""  # or torch would offer a GPU that the packages cannot use
+    elif builds:
+        environment.provide_nvcc()
+    return environment
+
+
+def split_arguments(session: nox.Session, names: list[str] = PACKAGES) -> tuple[list[str], list[str]]:
+    """The names that the session's arguments start with, and the options after them."""
+    chosen = list(takewhile(lambda argument: not argument.startswith("-"), session.posargs))
+    for name in chosen:
+        if name not in names:
+            session.error(f"{name!r} is not one of {', '.join(names)}")
+    return chosen, session.posargs[len(chosen) :]
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Pool a LiDAR scan into pillars and draw it: -- [FILE] [--help]."""
+    environment = prepare(session, *EXAMPLE_LIBRARIES)
+    environment.install(["scatter"])
+    session.chdir(session.invoked_from)
+    environment.python(ROOT / "examples" / "demo.py", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, on the GPU too if there is one: -- [PACKAGE ...] [pytest options]."""
+    folders = {"shared_cuda": "shared_cuda/tests", **{name: f"packages/{name}/tests" for name in PACKAGES}}
+    folders |= {name: f"{name}/tests" for name in ("examples", "benchmarks")}
+    chosen, options = split_arguments(session, list(folders))
+    chosen = chosen or list(folders)
+    environment = prepare(session, *TEST_TOOLS, *EXAMPLE_LIBRARIES)
+    environment.install([name for name in PACKAGES if {name, "examples", "benchmarks"} & set(chosen)])
+    # Workers share the cores, where OpenMP threads that spin while idle would starve each other.
+    environment.variables["OMP_WAIT_POLICY"] = "PASSIVE"
+    workers = ["--numprocesses=auto", "--maxprocesses=8"]
+    environment.python("-m", "pytest", *workers, *(folders[name] for name in chosen), *options)
+
+
+@nox.session
+def integration(session: nox.Session) -> None:
+    """Test the packages together, and installed from sdists and git: -- [pytest options]."""
+    environment = prepare(session, *TEST_TOOLS)
+    environment.install(PACKAGES)
+    environment.python("-m", "pytest", "tests_integration", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style and types with ruff, clang-format and mypy."""
+    environment = prepare(session, *LINTERS, *EXAMPLE_LIBRARIES, builds=False)
+    environment.python("-m", "ruff", "check")
+    environment.python("-m", "ruff", "format", "--check")
+    folders = [ROOT / "shared_cuda", *ROOT.glob("packages/*/csrc")]
+    files = [file for folder in folders for file in folder.rglob("*") if file.suffix in (".h", ".cuh", ".cpp", ".cu")]
+    session.log(f"clang-format --dry-run --Werror, on {len(files)} files")
+    session.run(ENVIRONMENT / "bin" / "clang-format", "--dry-run", "--Werror", *files, log=False)
+    environment.variables["MYPYPATH"] = os.pathsep.join(f"packages/{name}/src" for name in PACKAGES)
+    environment.python("-m", "mypy")
+
+
+@nox.session
+def cuda(session: nox.Session) -> None:
+    """Compile the CUDA code, which needs no GPU: -- [PACKAGE ...] [CHIP ...], such as 8.6 (default: 9.0)."""
+    packages = [argument for argument in session.posargs if argument in PACKAGES]
+    chips = [argument for argument in session.posargs if argument not in PACKAGES]
+    environment = prepare(session)
+    environment.provide_nvcc()
+    wanted = " ".join(chips) or os.environ.get("TORCH_CUDA_ARCH_LIST") or "9.0"
+    environment.variables |= {"GEOMOPS_CUDA": "1", "TORCH_CUDA_ARCH_LIST": wanted}
+    for package in packages or PACKAGES:
+        folders = [ROOT / "packages" / package / "csrc", ROOT / ".nox" / "objects" / package]
+        environment.python("-c", COMPILE_AND_LOAD, *folders, label=f"Compiling geomops-{package} for {wanted}")
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build sdists, and wheels from them, into dist/: -- [PACKAGE ...] [--sdist]."""
+    chosen, options = split_arguments(session)
+    environment = prepare(session)
+    for package in chosen or PACKAGES:
+        environment.python("-m", "build", "--no-isolation", "--outdir", "dist", f"packages/{package}", *options)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time the packages beside plain PyTorch: -- [PACKAGE ...] [--data FOLDER] [--help]."""
+    chosen, options = split_arguments(session)
+    if len(chosen or PACKAGES) > 1 and any(option.startswith("--json") for option in options):
+        session.error("--json holds one package's figures: name one, as in `nox -s bench -- scatter --json FILE`")
+    environment = prepare(session)
+    environment.install(chosen or PACKAGES)
+    session.chdir(session.invoked_from)
+    for package in chosen or PACKAGES:
+        environment.python(ROOT / "benchmarks" / f"bench_{package}.py", *options)

@@ -1,0 +1,83 @@
+"""The demo, run as a user runs it."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+pytest.importorskip("geomops.scatter")
+imread = pytest.importorskip("matplotlib.image").imread
+
+EXAMPLES = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def demo(monkeypatch, tmp_path, capsys):
+    """Runs the script in an empty folder, and returns what it printed."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["demo.py", *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / "demo.py"), run_name="__main__")
+        return capsys.readouterr()
+
+    return run
+
+
+def cloud(rows=2000):
+    return np.random.default_rng(0).normal(0, (10, 10, 1), (rows, 3))
+
+
+def test_generated_street(demo, device):
+    printed = demo("--device", device).out
+    hardware = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
+    for expected in ("a generated street", hardware, "gradients agree", "ms, plain PyTorch", "birds_eye.png"):
+        assert expected in printed
+    assert (np.ptp(imread("birds_eye.png")[..., :3], axis=2) > 0.3).mean() > 0.02, "the picture has little colour"
+
+
+def test_map_coordinates_give_the_same_pillars(demo):
+    near = np.round(cloud() * 1024) / 1024
+    np.save("scan.npy", near)
+    first = demo("scan.npy").out
+    np.save("scan.npy", near + np.array([500_000, 4_000_000, 100]))
+    assert demo("scan.npy").out.splitlines()[0] == first.splitlines()[0]
+
+
+@pytest.mark.parametrize("points", [cloud(1), cloud(100) * (0, 0, 1), cloud(100) * (1, 0, 0)], ids=["one", "z", "x"])
+def test_degenerate_clouds(demo, points):
+    np.save("scan.npy", points)
+    assert "gradients agree" in demo("scan.npy").out
+
+
+def test_columns_and_output(demo):
+    points = cloud().astype(np.float32)
+    points[0] = np.nan
+    points.tofile("scan.bin")
+    with pytest.raises(SystemExit, match="in doubt"):
+        demo("scan.bin")
+    printed = demo("scan.bin", "--columns", 3, "--output", "other.png")
+    assert "1,999 points" in printed.out
+    assert "warning: scan.bin: leaving out 1 " in printed.err
+    assert [file.name for file in Path().glob("*.png")] == ["other.png"]
+
+
+def test_a_wrong_result_stops_it(demo, monkeypatch):
+    from geomops.scatter import Groups
+
+    gather = Groups.gather
+    monkeypatch.setattr(Groups, "gather", lambda groups, feats: gather(groups, feats) * 1.02)
+    np.save("scan.npy", cloud())
+    with pytest.raises(SystemExit, match="differ by"):
+        demo("scan.npy")
+
+
+@pytest.mark.parametrize("option", [("--device", "cuda:99"), ("--device", "gpu"), ("--output", "absent/out.png")])
+def test_bad_option(demo, capsys, option):
+    with pytest.raises(SystemExit):
+        demo(*option)
+    assert f"error: {option[0]} is " in capsys.readouterr().err

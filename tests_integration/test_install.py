@@ -1,0 +1,140 @@
+"""Each package installs alone, from its sdist and from git, and gives the recorded results outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/pyproject.toml"))
+
+# Packaging is the subject here, so the builds are the quickest ones: for the CPU, and not optimised.
+QUICK = {"GEOMOPS_CUDA": "0", "CXXFLAGS": "-O0", "CUDA_VISIBLE_DEVICES": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+# An isolated build also proves the list of build requirements, but it needs the network.
+ISOLATION = [] if os.environ.get("CI") else ["--no-build-isolation"]
+
+RUN_ALONE = """\
+import importlib, importlib.metadata, sys, pytest
+name, target, tests = sys.argv[1:]
+package = importlib.import_module(f"geomops.{name}")
+assert package.__file__.startswith(target), package.__file__
+assert importlib.metadata.version(f"geomops-{name}") == package.__version__
+assert {module.split(".")[1] for module in sys.modules if module.startswith("geomops.")} == {name}
+sys.exit(pytest.main([tests, "-k", "vectors", "-q", "-p", "no:cacheprovider"]))
+"""
+
+
+def run(*command, cwd, **variables):
+    environment = {**os.environ, **QUICK, **variables}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, f"{command}\n{result.stdout[-4000:]}\n{result.stderr[-4000:]}"
+    return result.stdout
+
+
+@pytest.fixture(scope="module", params=PACKAGES)
+def package(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """A copy of the working tree's packages, with their symlinks and without anything built."""
+    for tool in ("pip", "build", "setuptools", "pybind11", "ninja"):
+        pytest.importorskip(tool)
+    folder = tmp_path_factory.mktemp("sources")
+    built = shutil.ignore_patterns("build", "dist", "*.so", "*.egg-info", "__pycache__")
+    for name in ("packages", "shared_cuda"):
+        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=built)
+    for name in ("LICENSE", "conftest.py", "pyproject.toml"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def git_url(sources):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    run("git", "init", cwd=sources)
+    run("git", "add", "--all", ":!*.egg-info/*", cwd=sources)
+    settings = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    run("git", *settings, "commit", "--no-verify", "--message=Sources", cwd=sources)
+    return f"git+{sources.as_uri()}"
+
+
+@pytest.fixture(scope="module")
+def sdist(package, sources, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    project = sources / "packages" / package
+    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", folder, project, cwd=folder)
+    (file,) = folder.glob("*.tar.gz")
+    return file
+
+
+@pytest.fixture(scope="module")
+def wheel(sdist, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", "--no-build-isolation", sdist, cwd=folder)
+    (file,) = folder.glob("*.whl")
+    return file
+
+
+@pytest.fixture
+def install_and_run(package, sources, tmp_path):
+    def check(requirement):
+        target = tmp_path / "installed"
+        options = ["--no-deps", "--no-cache-dir", *ISOLATION, "--target", target]
+        run(sys.executable, "-m", "pip", "install", *options, requirement, cwd=tmp_path)
+        # This environment lends its torch. -S keeps out its editable installs, which point into the checkout.
+        borrowed = [entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
+        arguments = [package, target, sources / "packages" / package / "tests"]
+        path = os.pathsep.join([str(target), *borrowed])
+        assert " passed" in run(sys.executable, "-S", "-c", RUN_ALONE, *arguments, cwd=tmp_path, PYTHONPATH=path)
+
+    return check
+
+
+def test_sdist_carries_its_own_shared_code(package, sdist):
+    with tarfile.open(sdist) as archive:
+        assert all(member.isfile() or member.isdir() for member in archive)
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    headers = {str(file.relative_to(ROOT)) for file in ROOT.glob("shared_cuda/include/**/*.*")}
+    kernels = {f"csrc/{file.name}" for file in ROOT.glob(f"packages/{package}/csrc/*.*")}
+    assert headers | kernels | {"LICENSE", "shared_cuda/extension.py"} <= names
+
+
+def test_wheel_holds_its_package_and_nothing_else(package, wheel):
+    inside = f"geomops/{package}/"
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        assert not [entry.filename for entry in archive.infolist() if entry.external_attr >> 28 == 0o12], "symlinks"
+        assert archive.read(f"{inside}_runtime.py") == (ROOT / "shared_cuda" / "runtime.py").read_bytes()
+        metadata = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
+    assert {f"{inside}py.typed", f"{inside}_native.pyi", f"{inside}reference.py"} <= set(names)
+    assert "geomops/__init__.py" not in names
+    assert all(name.startswith((inside, f"geomops_{package}-")) for name in names)
+    assert any(name.endswith("/licenses/LICENSE") for name in names)
+    requirements = {line.split(": ")[1] for line in metadata.splitlines() if line.startswith("Requires-Dist")}
+    assert requirements == {"torch>=2.6", "numpy"}
+
+
+@pytest.mark.skipif(not shutil.which("readelf"), reason="needs readelf")
+def test_wheel_links_no_torch_library(wheel, tmp_path):
+    with zipfile.ZipFile(wheel) as archive:
+        (module,) = (archive.extract(name, tmp_path) for name in archive.namelist() if name.endswith(".so"))
+    listing = run("readelf", "--wide", "--demangle", "--dynamic", "--dyn-syms", module, cwd=tmp_path)
+    assert "NEEDED" in listing
+    assert "PyInit__native" in listing
+    assert not [word for word in ("libtorch", "libc10", " torch::", " c10::", " at::", "aoti_torch") if word in listing]
+
+
+def test_runs_when_installed_from_its_sdist(wheel, install_and_run):
+    install_and_run(wheel)
+
+
+def test_runs_when_installed_from_git(package, git_url, install_and_run):
+    install_and_run(f"{git_url}#subdirectory=packages/{package}")

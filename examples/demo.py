@@ -6,6 +6,7 @@ It checks that the two agree, prints both times, and draws the scan from above.
 from __future__ import annotations
 
 import argparse
+import copy
 import math
 import re
 import statistics
@@ -24,7 +25,7 @@ from matplotlib.figure import Figure
 from scans import PASS_COLUMNS, Array, ScanError, read_scan, street_scene
 from torch import Tensor, nn
 
-TOLERANCE = 1e-3  # of the largest value: both sides add float32 numbers, in different orders
+TOLERANCE = 1e-3  # of the largest value: the two sides add float32 numbers in different orders
 
 
 class Grid(NamedTuple):
@@ -41,7 +42,7 @@ def fit_grid(scan: Array) -> tuple[Grid, Tensor]:
     strays = len(points) // 5000
     low, high = points.kthvalue(1 + strays, 0).values, points.kthvalue(len(points) - strays, 0).values
     length, width, height = (high - low).tolist()
-    size = float(f"{max(length, width, 1e-3) / min(len(points) ** 0.5, 500):.2g}")
+    size = float(f"{max(length, width, 1e-3) / min(1.5 * len(points) ** 0.5, 500):.2g}")
     origin = low - size / 2
     grid = Grid(origin.tolist(), (size, size, height + size), (int(length / size) + 2, int(width / size) + 2))
     return grid, (points - origin).float()  # shifted first, since float32 is too coarse for map coordinates
@@ -99,12 +100,19 @@ def train_step(encoder: PillarEncoder, points: Tensor, pillars: Groups | PlainPi
     return Step(pillars.keys, feats.detach(), torch.autograd.grad(feats.square().mean(), list(encoder.parameters())))
 
 
-def difference(ours: Step, plain: Step) -> float:
-    """The largest difference in the features and gradients, each relative to its largest value."""
-    if not torch.equal(ours.cells, plain.cells):
+def difference(encoder: PillarEncoder, points: Tensor, grid: Grid) -> float:
+    """How far our features and gradients are from plain PyTorch's, each relative to its largest value."""
+    both: list[Groups | PlainPillars] = [find_pillars(points, grid), PlainPillars(points, grid)]
+    if not torch.equal(both[0].keys, both[1].keys):
         return math.inf
-    pairs = zip([ours.feats, *ours.gradients], [plain.feats, *plain.gradients], strict=True)
-    return torch.stack([(a - b).abs().max() / b.abs().max().clamp(min=1e-30) for a, b in pairs]).max().item()
+    # Gradients are compared in float64. In float32 a rounding can change which point holds a maximum.
+    precise = copy.deepcopy(encoder).double()
+    ours, plain = (
+        [encoder(points, pillars).detach(), *train_step(precise, points.double(), pillars).gradients]
+        for pillars in both
+    )
+    gaps = [(a - b).abs().max() / b.abs().max().clamp(min=1e-30) for a, b in zip(ours, plain, strict=True)]
+    return torch.stack(gaps).max().item()
 
 
 def milliseconds(step: Callable[[], Step], device: torch.device) -> float:
@@ -191,7 +199,7 @@ def main() -> None:
     )
     print(f"Scan     {title}\nDevice   {hardware}; torch {torch.__version__}", flush=True)
 
-    gap = difference(step, plain())
+    gap = difference(encoder, points, grid)
     if not gap <= TOLERANCE:
         sys.exit(f"error: geomops and plain PyTorch differ by {gap:.1e}, more than {TOLERANCE:.0e}: please report this")
     print(f"Check    the same pillars as plain PyTorch; features and gradients agree to {gap:.1e}", flush=True)

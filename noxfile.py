@@ -158,14 +158,20 @@ def integration(session: nox.Session) -> None:
 def lint(session: nox.Session) -> None:
     """Check style and types with ruff, clang-format and mypy."""
     environment = prepare(session, *LINTERS, *EXAMPLE_LIBRARIES, builds=False)
-    environment.python("-m", "ruff", "check")
-    environment.python("-m", "ruff", "format", "--check")
+    environment.variables["MYPYPATH"] = os.pathsep.join(f"packages/{name}/src" for name in PACKAGES)
     folders = [ROOT / "shared_cuda", *ROOT.glob("packages/*/csrc")]
     files = [file for folder in folders for file in folder.rglob("*") if file.suffix in (".h", ".cuh", ".cpp", ".cu")]
-    session.log(f"clang-format --dry-run --Werror, on {len(files)} files")
-    session.run(ENVIRONMENT / "bin" / "clang-format", "--dry-run", "--Werror", *files, log=False)
-    environment.variables["MYPYPATH"] = os.pathsep.join(f"packages/{name}/src" for name in PACKAGES)
-    environment.python("-m", "mypy")
+    checks = {"ruff check": [], "ruff format --check": [], "clang-format --dry-run --Werror": files, "mypy": []}
+    failed = []
+    for check, paths in checks.items():
+        tool, *options = check.split()
+        session.log(check)
+        try:
+            session.run(ENVIRONMENT / "bin" / tool, *options, *paths, env=environment.variables, log=False)
+        except nox.command.CommandFailed:
+            failed.append(check)
+    if failed:
+        session.error(f"Failed: {'; '.join(failed)}")
 
 
 @nox.session

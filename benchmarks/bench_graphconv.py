@@ -14,10 +14,11 @@ from itertools import product
 from typing import Any
 
 import torch
-from geomops.graphconv import Adjacency, GraphConv, gather_scatter
 from timer import BLOCK_SECONDS, Bench, Op, Recorded, main
 from torch import Tensor, nn
 from workloads import GRAPHS, Graph, hub_graph, mesh_graph
+
+from geomops.graphconv import Adjacency, GraphConv, gather_scatter
 
 RECORDED = {  # original, best other, floor, target
     "one_mesh edges": Recorded((26, 91), (36, 127), (1, 2), (26, 85)),

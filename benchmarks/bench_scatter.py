@@ -11,10 +11,11 @@ from functools import partial
 from itertools import product
 
 import torch
-from geomops.scatter import DynamicScatter, Voxelization, dynamic_scatter, scatter_max, scatter_sum, voxelization
 from timer import BLOCK_SECONDS, Bench, Op, Recorded, main
 from torch import Tensor
 from workloads import LIDAR_RANGE, PILLAR, SCATTER, VOXEL, Size, lidar_point_coors, lidar_sweep
+
+from geomops.scatter import DynamicScatter, Voxelization, dynamic_scatter, scatter_max, scatter_sum, voxelization
 
 RECORDED = {  # original, best other, floor, target
     "pillars_1x4 mean": Recorded((1027, 1503), (599, 807), (2, 4), (130, 220)),

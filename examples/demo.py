@@ -18,12 +18,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from geomops.scatter import Groups, voxelization
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from scans import PASS_COLUMNS, Array, ScanError, read_scan, street_scene
 from torch import Tensor, nn
+
+from geomops.scatter import Groups, voxelization
 
 TOLERANCE = 1e-3  # of the largest value: the two sides add float32 numbers in different orders
 
@@ -52,6 +53,7 @@ def find_pillars(points: Tensor, grid: Grid) -> Groups:
     """Groups the points once. Every pooling and un-pooling after that reuses the grouping."""
     (size, _, height), (along_x, along_y) = grid.pillar, grid.shape
     cells = voxelization(points, grid.pillar, (0, 0, 0, along_x * size, along_y * size, height), max_points=-1)
+    assert isinstance(cells, Tensor)  # with no limit on points, the result is just each point's cell
     return Groups(cells)
 
 

@@ -156,7 +156,7 @@ def column_period(values: Array) -> int | None:
 def street_scene() -> Array:
     """What a 64-beam LiDAR on a car's roof sees at a crossroads: road, buildings, cars and lamp posts."""
     rng = np.random.default_rng(0)
-    boxes = []  # x and y of the centre; length, width and height
+    boxes: list[tuple[float, ...]] = []  # x and y of the centre; length, width and height
     for side in (-1, 1):
         for x in (-58, -41, -22, 26, 44, 61):
             boxes.append((x, side * rng.uniform(21, 26), rng.uniform(12, 16), 14, rng.uniform(5, 14)))

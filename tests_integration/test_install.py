@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,8 @@ def package(request):
 def sources(tmp_path_factory):
     """A copy of the working tree's packages, with their symlinks and without anything built."""
     for tool in ("pip", "build", "setuptools", "pybind11", "ninja"):
-        pytest.importorskip(tool)
+        if not any(metadata.distributions(name=tool)):
+            pytest.skip(f"needs {tool}")
     folder = tmp_path_factory.mktemp("sources")
     built = shutil.ignore_patterns("build", "dist", "*.so", "*.egg-info", "__pycache__")
     for name in ("packages", "shared_cuda"):
@@ -113,12 +115,12 @@ def test_wheel_holds_its_package_and_nothing_else(package, wheel):
         names = archive.namelist()
         assert not [entry.filename for entry in archive.infolist() if entry.external_attr >> 28 == 0o12], "symlinks"
         assert archive.read(f"{inside}_runtime.py") == (ROOT / "shared_cuda" / "runtime.py").read_bytes()
-        metadata = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
+        fields = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
     assert {f"{inside}py.typed", f"{inside}_native.pyi", f"{inside}reference.py"} <= set(names)
     assert "geomops/__init__.py" not in names
     assert all(name.startswith((inside, f"geomops_{package}-")) for name in names)
     assert any(name.endswith("/licenses/LICENSE") for name in names)
-    requirements = {line.split(": ")[1] for line in metadata.splitlines() if line.startswith("Requires-Dist")}
+    requirements = {line.split(": ")[1] for line in fields.splitlines() if line.startswith("Requires-Dist")}
     assert requirements == {"torch>=2.6", "numpy"}
 
 

@@ -11,6 +11,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
@@ -77,7 +78,7 @@ class Environment:
         # A folder of its own, so that its version need not agree with the CUDA libraries that torch pins.
         folder = ROOT / ".nox" / f"cuda-{COMPILER.split('==')[1]}"
         if not (folder / "complete").exists():
-            self.python("-m", "pip", "install", "--upgrade", "--target", folder, COMPILER)
+            self.python("-m", "pip", "install", "--quiet", "--upgrade", "--target", folder, COMPILER)
             (folder / "complete").touch()
         self.variables["CUDA_HOME"] = str(folder / "nvidia" / "cu13")
 
@@ -88,6 +89,8 @@ def prepare(session: nox.Session, *extras: str, builds: bool = True) -> Environm
         session.error(f"geomops needs Python 3.10 or later, and nox runs on {sys.version.split()[0]}")
     if builds and not os.environ.get("CXX") and not shutil.which("c++"):
         session.error("No C++ compiler was found: install one (on Debian or Ubuntu, apt-get install g++), or set CXX")
+    if builds and not Path(sysconfig.get_path("include"), "Python.h").exists():
+        session.error("Python's headers are missing: install them (on Debian or Ubuntu, apt-get install python3-dev)")
     driver = gpu_driver()
     gpu = driver is not None and driver >= OLDEST_DRIVER
     if driver and not gpu:
@@ -105,7 +108,8 @@ def prepare(session: nox.Session, *extras: str, builds: bool = True) -> Environm
     }
     environment = Environment(session, variables)
     requirements = [TORCH_FOR_GPU if gpu else TORCH_FOR_CPU, "numpy", *BUILD_TOOLS, *extras]
-    environment.python("-m", "pip", "install", "--quiet", *requirements)
+    label = f"Installing what is missing of: {' '.join(requirements)} (torch is a large download, once)"
+    environment.python("-m", "pip", "install", "--quiet", *requirements, label=label)
     if variables["GEOMOPS_CUDA"] == "0":
         variables["CUDA_VISIBLE_DEVICES"] = ""  # or torch would offer a GPU that the packages cannot use
     elif builds:

@@ -1,5 +1,7 @@
 """Inputs and comparisons for the tests of geomops.scatter."""
 
+from contextlib import contextmanager
+
 import pytest
 import torch
 
@@ -97,28 +99,41 @@ def _assert_rounds_to(actual, expected, dtype, tolerance):
         torch.testing.assert_close(actual.double(), expected, rtol=tolerance or info.eps, atol=floor, equal_nan=True)
 
 
+@contextmanager
+def _outside_deterministic_mode():
+    """For the reference: inside the mode, torch's own scatters on CUDA are slow on a hub, or refuse to run."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(False)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)
+
+
 @pytest.fixture
 def agree(values):
     """Checks ``call(ops, *inputs)`` of the package against that of the reference in float64: every result, and the
     inputs' gradients. Unless a tolerance is given, each entry may be off by one rounding."""
 
-    def run(call, ops, inputs):
+    def run(call, ops, inputs, make_grad):
         leaves = [each.detach().requires_grad_(each.is_floating_point()) for each in inputs]
         results = call(ops, *leaves)
-        return leaves, results if isinstance(results, tuple) else (results,)
+        results = results if isinstance(results, tuple) else (results,)
+        if not leaves[0].requires_grad:
+            return results, None
+        grad = make_grad(results[0])
+        return (*results, *torch.autograd.grad(results[0], leaves, grad)), grad
 
-    def check(call, *inputs, tolerance=None, grad_layout=None):
+    def check(call, *inputs, tolerance=None, grad_layout=lambda grad: grad):
         dtype = inputs[0].dtype
-        leaves, actual = run(call, geomops.scatter, inputs)
-        wide, expected = run(call, reference, [each.double() if dtype.is_floating_point else each for each in inputs])
+        actual, grad = run(
+            call, geomops.scatter, inputs, lambda result: grad_layout(values(*result.shape, dtype=dtype))
+        )
+        wide = [each.double() if dtype.is_floating_point else each for each in inputs]
+        with _outside_deterministic_mode():
+            expected, _ = run(call, reference, wide, lambda _: grad.double())
         for ours, theirs in zip(actual, expected, strict=True):
             _assert_rounds_to(ours.detach(), theirs.detach(), dtype, tolerance)
-        if dtype.is_floating_point:
-            grad = values(*actual[0].shape, dtype=dtype)
-            grad = grad_layout(grad) if grad_layout else grad
-            actual = torch.autograd.grad(actual[0], leaves, grad)
-            for ours, theirs in zip(actual, torch.autograd.grad(expected[0], wide, grad.double()), strict=True):
-                _assert_rounds_to(ours, theirs, dtype, tolerance)
 
     return check
 

@@ -1,5 +1,7 @@
 """PyTorch's global switches, threads, and the promise of the same bits on every run."""
 
+import os
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -122,6 +124,21 @@ def test_calls_from_several_python_threads(device):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda args: uneven_results(*args), problems))
     torch.testing.assert_close(results, [uneven_results(*args) for args in problems], rtol=0, atol=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_new_python_thread_follows_set_num_threads(threads, set_threads):
+    points = torch.rand(500_000, 4)
+
+    def helpers_started():
+        before = set(os.listdir("/proc/self/task"))
+        voxelization(points, [0.1] * 3, [0, 0, 0, 1, 1, 1], -1)
+        return len(set(os.listdir("/proc/self/task")) - before)
+
+    set_threads(threads)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(helpers_started).result() == threads - 1
 
 
 def voxelize_sample(points):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import geomops.scatter
 from geomops.scatter import reference
@@ -66,6 +67,8 @@ def test_voxelization(ops, case, device, load_vectors, assert_recorded):
 def test_reduction(ops, case, device, load_vectors, assert_recorded):
     args, recorded = load_vectors(VECTORS, case, device)
     op = args.pop("op")
+    if ops is reference:
+        torch.use_deterministic_algorithms(False)  # torch has no such product on CUDA; the fixture restores the mode
     if ops is reference and op not in reference.__all__:
         family, args["reduce"], *suffix = op.split("_")
         op = "_".join([family, *suffix])

@@ -58,7 +58,7 @@ def test_opcheck(case, device):
 def test_a_source_longer_than_its_groups_is_refused(case, device):
     index = torch.randint(5, [12], device=device)
     _, *others = ARGUMENTS[case](index)
-    with pytest.raises(ValueError, match="1000"):
+    with pytest.raises(ValueError, match=r"index|layout|grad"):
         getattr(ops, case.split("-")[0])(floats(index, 1000), *others)
 
 

@@ -23,8 +23,11 @@ def _always(*_: object) -> bool:
 # These are private to torch. If a release drops one, every call takes the dispatcher, which is only slower.
 _is_wrapped = getattr(torch._C, "_dispatch_isTensorSubclassLike", _always)
 _is_tracing = getattr(torch._C, "_is_tracing", _always)
+_is_transforming = getattr(torch._C, "_are_functorch_transforms_active", _always)
 _is_profiling = getattr(torch._C._autograd, "_profiler_enabled", _always)
 _is_lazy_zero = getattr(Tensor, "_is_zerotensor", _always)
+# The public form imports the whole compiler at once.
+_hide_from_dynamo = getattr(torch, "_disable_dynamo", torch.compiler.disable)
 
 
 def require_tensor(value: object, name: str) -> None:
@@ -65,15 +68,16 @@ class Op:
         self._function: type[Function] | None = None
         arguments = self.registered._schema.arguments
         self._tensors = {i: each.name for i, each in enumerate(arguments) if "Tensor" in str(each.type)}
-        library.impl(name, kernel, "CPU")
-        library.impl(name, kernel, "CUDA")
-        library.impl(name, self._autograd_kernel, "Autograd")
+        for key, function in (("CPU", kernel), ("CUDA", kernel), ("Autograd", self._autograd_kernel)):
+            library.impl(name, _hide_from_dynamo(lambda *args, call=function: call(*args)), key)
         torch.library.register_fake(self.registered, self._fake_kernel, lib=library)
 
     def differentiate_with(self, function: _FunctionType) -> _FunctionType:
         """Decorates the op's ``autograd.Function``, whose forward calls the op again. Without one, no result of
         the op is differentiable."""
         self._function = function
+        # Function.apply is a Python wrapper that serves torch.func, and costs as much as a launch.
+        self._apply_directly = super(Function, function).apply  # type: ignore[attr-defined]
         return function
 
     def __call__(self, *args: Any) -> Any:
@@ -88,7 +92,7 @@ class Op:
                 return self.registered(*args)
             requires_grad |= tensor.requires_grad
         if requires_grad and self._function is not None and torch.is_grad_enabled():
-            return self._function.apply(*args)
+            return self._function.apply(*args) if _is_transforming() else self._apply_directly(*args)
         return self._kernel(*args)
 
     def _named_tensors(self, args: tuple[Any, ...]) -> list[tuple[Tensor, str]]:

@@ -1,9 +1,9 @@
 #include <limits>
 
-#include "geomops/core/map_rows.h"
 #include "geomops/group/reduce.h"
 #include "geomops/group/sum.h"
 #include "reductions.h"
+#include "spread.h"
 
 namespace geomops::scatter {
 namespace {
@@ -34,12 +34,15 @@ struct Extremum : Rows<T> {
     }
   }
 
-  GEOMOPS_HD static State identity() { return {kLowest, kNoRow}; }
+  GEOMOPS_HD static void clear(State& state) { state.value = kLowest, state.row = kNoRow; }
 
   // Both comparisons are false for NaN. The second lets the lowest value win a group that has nothing else.
-  GEOMOPS_HD static State merge(State earlier, State later) {
-    const bool wins = (later.value > earlier.value) | ((later.value == earlier.value) & (earlier.row == kNoRow));
-    return {wins ? later.value : earlier.value, wins ? later.row : earlier.row};
+  GEOMOPS_HD static void merge(State& state, const State& later) {
+    const Value value = state.value, rival = later.value;
+    const int row = state.row, rival_row = later.row;
+    const bool wins = (rival > value) | ((rival == value) & (row == kNoRow));
+    state.value = wins ? rival : value;
+    state.row = wins ? rival_row : row;
   }
 
   template <typename Fetched>
@@ -63,16 +66,12 @@ template <typename T, typename Winner>
 struct Route {
   Matrix<const T> values;
   Matrix<const Winner> winners;
-  Indices group_of;
-  int groups;
 
   template <typename Columns>
-  GEOMOPS_HD Pack<T, Columns::kCount> operator()(int64_t row, const Columns& columns) const {
-    const int64_t group = group_of(row);
-    if (group < 0 || group >= groups) return {};
-    const auto pack = columns.load(values, group);
-    const auto won_by = columns.load(winners, group);
-    return make_pack<Columns::kCount>([&](int i) { return won_by[i] == static_cast<Winner>(row) ? pack[i] : T{}; });
+  GEOMOPS_HD auto operator()(Slot slot, const Columns& columns) const {
+    const auto pack = columns.load(values, slot.group);
+    const auto won_by = columns.load(winners, slot.group);
+    return make_pack<Columns::kCount>([&](int i) { return won_by[i] == slot.row ? pack[i] : T{}; });
   }
 };
 
@@ -94,10 +93,11 @@ Tensor find_extrema(const Backend& on, const Tensor& src, const GroupsArgument& 
 
 template <typename Backend>
 std::tuple<Tensor, Tensor> Extrema<Backend>::extremum(const Backend& on, const Tensor& src, const Tensor& groups,
-                                                      int64_t size, bool largest, bool nan_is_absent, bool wide) {
+                                                      std::optional<int64_t> size, bool largest, bool nan_is_absent,
+                                                      bool wide) {
   checked_channels(src, "src");
   const GroupsArgument by(groups, src.rows(), size);
-  Tensor winners = empty(on, wide ? Dtype::int64 : Dtype::int32, src.shape.with_rows(size));
+  Tensor winners = empty(on, wide ? Dtype::int64 : Dtype::int32, src.shape.with_rows(by.groups));
   Tensor values =
       find_extrema(on, src, by, largest, nan_is_absent, wide ? Matrix<int32_t>{} : winners.matrix<int32_t>(),
                    wide ? winners.matrix<int64_t>() : Matrix<int64_t>{});
@@ -105,8 +105,8 @@ std::tuple<Tensor, Tensor> Extrema<Backend>::extremum(const Backend& on, const T
 }
 
 template <typename Backend>
-Tensor Extrema<Backend>::extremum_values(const Backend& on, const Tensor& src, const Tensor& groups, int64_t size,
-                                         bool largest, bool nan_is_absent) {
+Tensor Extrema<Backend>::extremum_values(const Backend& on, const Tensor& src, const Tensor& groups,
+                                         std::optional<int64_t> size, bool largest, bool nan_is_absent) {
   checked_channels(src, "src");
   return find_extrema(on, src, GroupsArgument(groups, src.rows(), size), largest, nan_is_absent, {}, {});
 }
@@ -123,8 +123,8 @@ Tensor Extrema<Backend>::route(const Backend& on, const Tensor& values, const Te
     Tensor out = empty(on, values.dtype, values.shape.with_rows(rows));
     const auto send = [&](auto winner_type) {
       using Winner = typename decltype(winner_type)::type;
-      const Route<T, Winner> body{values.matrix<const T>(), winners.matrix<const Winner>(), by.group_of(), by.groups};
-      map_rows(on, rows, RowWidth<T>(channels, body.values, body.winners, out.matrix<T>()), body, out.matrix<T>());
+      const Route<T, Winner> body{values.matrix<const T>(), winners.matrix<const Winner>()};
+      spread(on, by, RowWidth<T>(channels, body.values, body.winners, out.matrix<T>()), body, out.matrix<T>());
     };
     wide ? send(Type<int64_t>{}) : send(Type<int32_t>{});
     return out;

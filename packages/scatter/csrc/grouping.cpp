@@ -1,5 +1,6 @@
 #include "grouping.h"
 
+#include "geomops/core/map_rows.h"
 #include "geomops/group/by_index.h"
 #include "geomops/group/by_rows.h"
 
@@ -7,29 +8,13 @@ namespace geomops::scatter {
 namespace {
 
 template <typename T>
-struct CopyKeys {
+struct FirstRow {
   Matrix<const T> coors;
   Segments segments;
-  int columns;
-  T* keys;
 
-  GEOMOPS_HD void operator()(int64_t group) const {
-    const int row = segments.slots[segments.starts[group]].row;
-    for (int column = 0; column < columns; ++column) keys[group * columns + column] = coors(row, column);
-  }
-};
-
-// Makes each row's slot, and notes its group on the way.
-template <typename Make>
-struct NoteGroups {
-  Make make;
-  int groups;
-  int* group_of;
-
-  GEOMOPS_HD Slot operator()(int64_t row) const {
-    const Slot slot = make(row);
-    group_of[row] = static_cast<int>(slot.group) < groups ? static_cast<int>(slot.group) : -1;
-    return slot;
+  template <typename Columns>
+  GEOMOPS_HD auto operator()(int64_t group, const Columns& columns) const {
+    return columns.load(coors, segments.slots[segments.starts[group]].row);
   }
 };
 
@@ -87,11 +72,13 @@ std::tuple<Tensor, Tensor> Grouping<Backend>::group_rows(const Backend& on, cons
   const Indices matrix = coors.indices("coors");
   const int rows = checked_count(coors.rows(), "points"), columns = checked_count(coors.columns(), "columns");
   Tensor layout = empty(on, Dtype::int32, {Layout::length(rows, rows)});
-  const Segments segments = sort_rows(on, matrix, rows, measure_columns(on, matrix, rows, columns), {layout, rows});
+  const Segments segments =
+      sort_rows(on, matrix, rows, measure_columns(on, matrix, rows, columns), {layout.as<int>(), rows});
   Tensor keys = empty(on, coors.dtype, {segments.groups, columns});
   const auto copy_keys = [&](auto type) {
     using T = typename decltype(type)::type;
-    parallel_for(on, segments.groups, CopyKeys<T>{coors.matrix<const T>(), segments, columns, keys.as<T>()});
+    const FirstRow<T> body{coors.matrix<const T>(), segments};
+    map_rows(on, segments.groups, RowWidth<T>(columns, body.coors, keys.matrix<T>()), body, keys.matrix<T>());
   };
   matrix.wide ? copy_keys(Type<int64_t>{}) : copy_keys(Type<int32_t>{});
   return {std::move(keys), std::move(layout)};
@@ -102,9 +89,8 @@ Tensor Grouping<Backend>::group_index(const Backend& on, const Tensor& index, in
   require_axes(index, "index", 1);
   const int rows = checked_count(index.rows(), "rows"), groups = checked_count(size, "groups");
   Tensor layout = empty(on, Dtype::int32, {Layout::length(rows, groups)});
-  const Layout parts(layout, rows);
-  const NoteGroups<IndexSlots> make{{index.indices("index"), groups}, groups, parts.group_of};
-  group_by_index(on, rows, groups, make, parts.slots, parts.starts);
+  const Layout parts(layout.as<int>(), rows);
+  group_by_index(on, rows, groups, IndexSlots{index.indices("index"), groups}, parts.slots, parts.starts);
   return layout;
 }
 
@@ -115,11 +101,11 @@ Tensor Grouping<Backend>::group_csr(const Backend& on, const Tensor& indptr, int
   const int segments = checked_count(indptr.columns() - 1, "segments");
   const int all_rows = checked_count(rows * batch, "rows"), groups = checked_count(int64_t{segments} * batch, "groups");
   Tensor layout = empty(on, Dtype::int32, {Layout::length(all_rows, groups)});
-  const Layout parts(layout, all_rows);
+  const Layout parts(layout.as<int>(), all_rows);
   const Indices offsets = indptr.indices("indptr");
   parallel_for(on, indptr.shape.elements(),
                CheckOffsets{offsets, segments, length, batch == 1 ? parts.starts : nullptr});
-  const NoteGroups<CsrSlots> make{{offsets, segments, length, groups}, groups, parts.group_of};
+  const CsrSlots make{offsets, segments, length, groups};
   if (batch == 1) {
     fill_slots(on, all_rows, make, parts.slots);
   } else {
@@ -145,16 +131,16 @@ template <typename Backend>
 SortedGroups Grouping<Backend>::sorted(const Backend& on, const GroupsArgument& argument) {
   const int rows = argument.rows, groups = argument.groups;
   if (!argument.is_raw()) return {{argument.layout().slots, argument.layout().starts, rows, groups}, {}};
-  Scratch<int> memory(on, int64_t{2} * rows + groups + 1);
-  const Segments segments = group_by_index(on, rows, groups, argument.raw_slots(),
-                                           reinterpret_cast<Slot*>(memory.data()), memory.data() + int64_t{2} * rows);
+  Scratch<int> memory(on, Layout::length(rows, groups));
+  const Layout parts(memory.data(), rows);
+  const Segments segments = group_by_index(on, rows, groups, argument.raw_slots(), parts.slots, parts.starts);
   return {segments, std::move(memory)};
 }
 
 template <typename Backend>
 Segments Grouping<Backend>::sort_rows(const Backend& on, Indices matrix, int rows, const std::vector<Extent>& extents,
                                       const Layout& layout) {
-  return group_by_rows(on, matrix, rows, extents, layout.slots, layout.starts, layout.group_of);
+  return group_by_rows(on, matrix, rows, extents, layout.slots, layout.starts);
 }
 
 template struct Grouping<Backend>;

@@ -11,16 +11,14 @@
 
 namespace geomops::scatter {
 
-// The parts of a layout, in order. _groups.py reads the last two.
+// A layout is the sorted slots, then the start of each group and the end of the last. _groups.py reads it too.
 struct Layout {
-  Slot* slots;    // [rows]
-  int* group_of;  // [rows], -1 for a dropped row
-  int* starts;    // [groups + 1], or longer
+  Slot* slots;
+  int* starts;
 
-  Layout(const Tensor& layout, int64_t rows)
-      : slots(layout.as<Slot>()), group_of(layout.as<int>() + 2 * rows), starts(group_of + rows) {}
+  Layout(int* data, int64_t rows) : slots(reinterpret_cast<Slot*>(data)), starts(data + 2 * rows) {}
 
-  static int64_t length(int64_t rows, int64_t groups) { return 3 * rows + groups + 1; }
+  static int64_t length(int64_t rows, int64_t groups) { return 2 * rows + groups + 1; }
 };
 
 // The slot of each row under a raw index.
@@ -33,26 +31,37 @@ struct IndexSlots {
   }
 };
 
-// An op's `groups` argument, checked against its sizes.
+// Every row's slot, in the order best for sending groups' values to their rows: by group if they are sorted, which
+// reads each value once, and otherwise by row.
+struct AllSlots {
+  const Slot* sorted;
+  IndexSlots raw;
+
+  GEOMOPS_HD Slot operator()(int64_t item) const { return sorted ? sorted[item] : raw(item); }
+  GEOMOPS_HD bool is_dropped(Slot slot) const { return slot.group >= static_cast<uint32_t>(raw.groups); }
+};
+
+// An op's `groups` argument, checked against its sizes. A layout knows its own number of groups.
 class GroupsArgument {
  public:
   const int rows, groups;
 
-  GroupsArgument(const Tensor& tensor, int64_t rows, int64_t groups)
-      : rows(checked_count(rows, "rows")), groups(checked_count(groups, "groups")), tensor_(tensor) {
-    require_axes(tensor, "index", 1);
+  GroupsArgument(const Tensor& tensor, int64_t rows, std::optional<int64_t> size)
+      : rows(checked_count(rows, "rows")),
+        groups(checked_count(size.value_or(tensor.rows() - Layout::length(rows, 0)), "groups")),
+        tensor_(tensor) {
     if (is_raw()) {
-      require(tensor.rows() == rows, "index has ", tensor.rows(), " entries, expected ", rows);
+      require_like(tensor, "index", Dtype::int64, {rows});
     } else {
-      require(tensor.dtype == Dtype::int32 && tensor.rows() >= Layout::length(rows, groups) && tensor.strides[0] == 1,
-              "groups is not a layout of ", rows, " rows in ", groups, " groups");
+      require_like(tensor, "the layout of the groups", Dtype::int32, {Layout::length(rows, groups)});
+      require(tensor.strides[0] == 1, "the layout of the groups is not contiguous");
     }
   }
 
   bool is_raw() const { return tensor_.dtype == Dtype::int64; }
   IndexSlots raw_slots() const { return {tensor_.indices("index"), groups}; }
-  Layout layout() const { return {tensor_, rows}; }
-  Indices group_of() const { return is_raw() ? tensor_.indices("index") : Indices{layout().group_of}; }
+  Layout layout() const { return {tensor_.as<int>(), rows}; }
+  AllSlots all_slots() const { return {is_raw() ? nullptr : layout().slots, raw_slots()}; }
 
  private:
   const Tensor& tensor_;
@@ -66,7 +75,7 @@ struct SortedGroups {
 
 template <typename Backend>
 struct Grouping {
-  // The distinct rows of `coors`, and their layout.
+  // The distinct rows of `coors`, and their layout, followed by unused room for as many groups as rows.
   static std::tuple<Tensor, Tensor> group_rows(const Backend& on, const Tensor& coors);
   static Tensor group_index(const Backend& on, const Tensor& index, int64_t size);
   // The layout of [batch * rows] rows in [batch * segments] groups, from a [batch, segments + 1] `indptr`.

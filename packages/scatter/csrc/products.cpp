@@ -10,8 +10,8 @@ struct Product : Rows<T> {
   using State = Wide<T>;
   Matrix<T> out;
 
-  GEOMOPS_HD static State identity() { return 1; }
-  GEOMOPS_HD static State merge(State earlier, State later) { return earlier * later; }
+  GEOMOPS_HD static void clear(State& state) { state = 1; }
+  GEOMOPS_HD static void merge(State& state, State later) { state *= later; }
 
   template <typename Columns>
   GEOMOPS_HD void finish(int group, int, const Columns& columns, const Pack<State, Columns::kCount>& product) const {

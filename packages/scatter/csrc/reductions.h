@@ -18,7 +18,7 @@ template <typename Backend>
 struct Sums {
   // (initial + sum), over the group's size if `mean`.
   static Tensor sum(const Backend& on, const Tensor& src, const Tensor& groups, const OptionalTensor& initial,
-                    int64_t size, bool mean, bool deterministic);
+                    std::optional<int64_t> size, bool mean, bool deterministic);
   // The transpose of sum(): each row gets its group's value, over the group's size if `mean`.
   static Tensor gather(const Backend& on, const Tensor& values, const Tensor& groups, int64_t rows, bool mean);
 };
@@ -27,10 +27,10 @@ template <typename Backend>
 struct Extrema {
   // The largest or smallest values, and the first rows that hold them (the row count if none does), in int64 if
   // `wide`. NaN never wins. An empty group gives 0; so does one of only NaN if `nan_is_absent`, else infinity.
-  static std::tuple<Tensor, Tensor> extremum(const Backend& on, const Tensor& src, const Tensor& groups, int64_t size,
-                                             bool largest, bool nan_is_absent, bool wide);
-  static Tensor extremum_values(const Backend& on, const Tensor& src, const Tensor& groups, int64_t size, bool largest,
-                                bool nan_is_absent);
+  static std::tuple<Tensor, Tensor> extremum(const Backend& on, const Tensor& src, const Tensor& groups,
+                                             std::optional<int64_t> size, bool largest, bool nan_is_absent, bool wide);
+  static Tensor extremum_values(const Backend& on, const Tensor& src, const Tensor& groups, std::optional<int64_t> size,
+                                bool largest, bool nan_is_absent);
   // Sends each of a group's values to the row that won it. The other rows get 0.
   static Tensor route(const Backend& on, const Tensor& values, const Tensor& groups, const Tensor& winners,
                       int64_t rows);

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <limits>
 
-#include "geomops/core/map_rows.h"
 #include "geomops/group/reduce.h"
 #include "geomops/group/sum.h"
 #include "reductions.h"
+#include "spread.h"
 
 namespace geomops::scatter {
 namespace {
@@ -20,11 +20,11 @@ struct Normaliser : Rows<T> {
   static constexpr Value kMasked = -std::numeric_limits<Value>::infinity();
   Matrix<State> out;
 
-  GEOMOPS_HD static State identity() { return {kMasked, 0}; }
+  GEOMOPS_HD static void clear(State& state) { state = {kMasked, 0}; }
 
-  GEOMOPS_HD static State merge(State a, State b) {
-    const State high = b.peak > a.peak ? b : a, low = b.peak > a.peak ? a : b;
-    return {high.peak, high.total + (low.peak == kMasked ? 0 : low.total * std::exp(low.peak - high.peak))};
+  GEOMOPS_HD static void merge(State& state, State later) {
+    const State high = later.peak > state.peak ? later : state, low = later.peak > state.peak ? state : later;
+    state = {high.peak, high.total + (low.peak == kMasked ? 0 : low.total * std::exp(low.peak - high.peak))};
   }
 
   // value - value is NaN for NaN and +infinity, which then reaches the whole group, as in torch.softmax.
@@ -44,12 +44,11 @@ template <typename T>
 struct Normalise {
   Matrix<const T> src;
   Matrix<const typename Normaliser<T>::State> normalisers;
-  Indices group_of;
 
   template <typename Columns>
-  GEOMOPS_HD auto operator()(int64_t row, const Columns& columns) const {
-    const auto values = columns.load(src, row);
-    const auto group = columns.load(normalisers, group_of(row));
+  GEOMOPS_HD auto operator()(Slot slot, const Columns& columns) const {
+    const auto values = columns.load(src, slot.row);
+    const auto group = columns.load(normalisers, slot.group);
     return make_pack<Columns::kCount>(
         [&](int i) { return T(std::exp(widen(values[i]) - group[i].peak) / group[i].total); });
   }
@@ -63,7 +62,7 @@ struct WeightedGrad {
 
   template <typename Columns>
   GEOMOPS_HD auto fetch(int64_t row, const Columns& columns) const {
-    return make_pack<2>([&](int which) { return columns.load(which == 0 ? grad : result, row); });
+    return make_pack<2>([&](int which) { return columns.view(which == 0 ? grad : result, row); });
   }
   template <typename Fetched>
   GEOMOPS_HD Value lift(const Fetched& fetched, int i, int) const {
@@ -75,12 +74,11 @@ template <typename T>
 struct CentreGrad {
   WeightedGrad<T> terms;
   Matrix<const Wide<T>> expected_grad;
-  Indices group_of;
 
   template <typename Columns>
-  GEOMOPS_HD auto operator()(int64_t row, const Columns& columns) const {
-    const auto both = terms.fetch(row, columns);
-    const auto expected = columns.load(expected_grad, group_of(row));
+  GEOMOPS_HD auto operator()(Slot slot, const Columns& columns) const {
+    const auto both = terms.fetch(slot.row, columns);
+    const auto expected = columns.load(expected_grad, slot.group);
     return make_pack<Columns::kCount>([&](int i) { return T(widen(both[1][i]) * (widen(both[0][i]) - expected[i])); });
   }
 };
@@ -98,7 +96,7 @@ Tensor Softmax<Backend>::softmax(const Backend& on, const Tensor& src, const Ten
     const Normaliser<T> reducer{{src.matrix<const T>()}, {states.data(), channels}};
     const RowWidth<T> width(channels, reducer.matrix, out.matrix<T>());
     reduce_segments(on, Grouping<Backend>::sorted(on, by).segments, width, reducer);
-    map_rows(on, by.rows, width, Normalise<T>{reducer.matrix, reducer.out, by.group_of()}, out.matrix<T>());
+    spread(on, by, width, Normalise<T>{reducer.matrix, reducer.out}, out.matrix<T>());
     return out;
   });
 }
@@ -117,7 +115,7 @@ Tensor Softmax<Backend>::softmax_gradient(const Backend& on, const Tensor& grad,
     const Sum<Wide<T>, WeightedGrad<T>> reducer{terms, {{}, false}, {expected.data(), channels}};
     const RowWidth<T> width(channels, terms.grad, terms.result, out.matrix<T>());
     reduce_segments(on, Grouping<Backend>::sorted(on, by).segments, width, reducer);
-    map_rows(on, by.rows, width, CentreGrad<T>{terms, reducer.out, by.group_of()}, out.matrix<T>());
+    spread(on, by, width, CentreGrad<T>{terms, reducer.out}, out.matrix<T>());
     return out;
   });
 }

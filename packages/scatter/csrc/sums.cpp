@@ -1,25 +1,23 @@
 #include "geomops/group/accumulate.h"
 #include "geomops/group/reduce.h"
+#include "geomops/group/should_sort.h"
 #include "reductions.h"
+#include "spread.h"
 
 namespace geomops::scatter {
 namespace {
 
-// Dropped rows get 0. For a mean, a group's size is ends[group], less begins[group] if there are any.
+// For a mean, a group's size is ends[group], less begins[group] if there are any.
 template <typename T>
 struct Gather {
   Matrix<const T> values;
-  Indices group_of;
-  int groups;
   const int *begins, *ends;
 
   template <typename Columns>
-  GEOMOPS_HD Pack<T, Columns::kCount> operator()(int64_t row, const Columns& columns) const {
-    const int64_t group = group_of(row);
-    if (group < 0 || group >= groups) return {};
-    const auto pack = columns.load(values, group);
+  GEOMOPS_HD auto operator()(Slot slot, const Columns& columns) const {
+    const auto pack = columns.load(values, slot.group);
     if (!ends) return pack;
-    const int size = ends[group] - (begins ? begins[group] : 0);
+    const int size = ends[slot.group] - (begins ? begins[slot.group] : 0);
     return make_pack<Columns::kCount>([&](int i) { return T(widen(pack[i]) / size); });
   }
 };
@@ -28,17 +26,17 @@ struct Gather {
 
 template <typename Backend>
 Tensor Sums<Backend>::sum(const Backend& on, const Tensor& src, const Tensor& groups, const OptionalTensor& initial,
-                          int64_t size, bool mean, bool deterministic) {
+                          std::optional<int64_t> size, bool mean, bool deterministic) {
   const int channels = checked_channels(src, "src");
   const GroupsArgument by(groups, src.rows(), size);
-  if (initial) require_like(*initial, "out", src.dtype, src.shape.with_rows(size));
+  if (initial) require_like(*initial, "out", src.dtype, src.shape.with_rows(by.groups));
   return dispatch_number(src.dtype, "src", [&](auto type) {
     using T = typename decltype(type)::type;
-    Tensor out = empty(on, src.dtype, src.shape.with_rows(size));
+    Tensor out = empty(on, src.dtype, src.shape.with_rows(by.groups));
     const Sum<T> reducer{{src.matrix<const T>()}, {matrix_or_null<const T>(initial), mean}, out.matrix<T>()};
     const RowWidth<T> width(channels, reducer.matrix, reducer.result.initial, reducer.out);
     if constexpr (!std::is_integral_v<T>) {
-      if (by.is_raw() && !should_sort(on, by.rows, channels, deterministic)) {
+      if (by.is_raw() && !should_sort(on.device, by.rows, by.groups, channels, deterministic)) {
         accumulate(on, by.rows, by.groups, width, by.raw_slots(), reducer);
         return out;
       }
@@ -58,9 +56,8 @@ Tensor Sums<Backend>::gather(const Backend& on, const Tensor& values, const Tens
   return dispatch_floating(values.dtype, "values", [&](auto type) {
     using T = typename decltype(type)::type;
     Tensor out = empty(on, values.dtype, values.shape.with_rows(rows));
-    const Gather<T> body{values.matrix<const T>(), by.group_of(), by.groups, starts,
-                         starts ? starts + 1 : sizes.data()};
-    map_rows(on, rows, RowWidth<T>(channels, body.values, out.matrix<T>()), body, out.matrix<T>());
+    const Gather<T> body{values.matrix<const T>(), starts, starts ? starts + 1 : sizes.data()};
+    spread(on, by, RowWidth<T>(channels, body.values, out.matrix<T>()), body, out.matrix<T>());
     return out;
   });
 }

@@ -56,18 +56,23 @@ struct FindCell {
   }
 };
 
-// Voxels are numbered by their first points.
-struct NumberVoxels {
+// Voxels are numbered by their first points. Each of those is marked with its group's number plus 1.
+struct MarkFirstPoint {
   Segments segments;
-  const int* group_of;
+  int* marks;
+
+  GEOMOPS_HD void operator()(int64_t group) const {
+    marks[segments.slots[segments.starts[group]].row] = static_cast<int>(group) + 1;
+  }
+};
+
+struct NumberVoxels {
+  const int* marks;
   int* group_of_voxel;
 
-  GEOMOPS_HD bool marked(int point) const {
-    const int group = group_of[point];
-    return (segments.slots[segments.starts[std::max(group, 0)]].row == point) & (group >= 0);
-  }
+  GEOMOPS_HD bool marked(int point) const { return marks[point] != 0; }
   GEOMOPS_HD void visit(int point, bool first, int voxel) const {
-    if (first) group_of_voxel[voxel] = group_of[point];
+    if (first) group_of_voxel[voxel] = marks[point] - 1;
   }
 };
 
@@ -127,13 +132,15 @@ std::tuple<Tensor, Tensor, Tensor> Voxels<Backend>::fill_voxels(const Backend& o
   const int places = checked_count(max_points, "points in a voxel (max_points)");
   require(max_voxels >= 0, "max_voxels is ", max_voxels, ", expected -1 or more");
   const Tensor cells = find_cells(on, points, voxel_size, coors_range);
-  const Tensor layout = empty(on, Dtype::int32, {Layout::length(rows, rows)});
-  const Layout parts(layout, rows);
-  const Segments segments = Grouping<Backend>::sort_rows(on, cells.indices("cells"), rows,
-                                                         VoxelGrid(voxel_size, coors_range).extents(), parts);
+  const Scratch<int> layout(on, Layout::length(rows, rows)), marks(on, rows);
+  zero(on, marks.data(), rows);
+  const std::vector<Extent> extents = VoxelGrid(voxel_size, coors_range).extents();
+  const Segments segments =
+      Grouping<Backend>::sort_rows(on, cells.indices("cells"), rows, extents, {layout.data(), rows});
 
+  parallel_for(on, segments.groups, MarkFirstPoint{segments, marks.data()});
   const Scratch<int> group_of_voxel(on, segments.groups);
-  number_marked(on, rows, NumberVoxels{segments, parts.group_of, group_of_voxel.data()}, nullptr);
+  number_marked(on, rows, NumberVoxels{marks.data(), group_of_voxel.data()}, nullptr);
   const int64_t count = std::min<int64_t>(segments.groups, max_voxels);
   Tensor voxels = empty(on, points.dtype, {count, places, features});
   dispatch_floating(points.dtype, "points", [&](auto type) {

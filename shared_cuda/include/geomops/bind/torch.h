@@ -33,6 +33,7 @@ class Torch {
   }
 
   py::object empty(Device device, Dtype dtype, const Shape& shape) {
+    require(dtype != Dtype::other, "a result would have an unsupported dtype");
     py::tuple sizes(shape.axes);
     for (int axis = 0; axis < shape.axes; ++axis) PyTuple_SET_ITEM(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
     PyObject* const args[] = {sizes.ptr(), dtypes_[static_cast<int>(dtype)].ptr(), device_object(device).ptr()};

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "geomops/core/dtype.h"
 #include "geomops/core/math.h"
 #include "geomops/core/view.h"
 
@@ -65,7 +66,17 @@ struct PackedColumns {
     for (int i = 0; i < sizeof(pack) / sizeof(Vector<T>); ++i)
       __stcs(reinterpret_cast<Vector<T>*>(target) + i, vectors[i]);
 #else
-    for (int i = 0; i < N; ++i) target[i] = pack[i];
+    memcpy(target, &pack, sizeof(pack));
+#endif
+  }
+
+  // As load(), for values that are only indexed. The host then reads them in place, which saves a copy.
+  template <typename T>
+  GEOMOPS_HD auto view(const Matrix<T>& matrix, int64_t row) const {
+#ifdef __CUDACC__
+    return load(matrix, row);
+#else
+    return address(matrix, row);
 #endif
   }
 
@@ -95,6 +106,11 @@ struct SpacedColumns {
     }
   }
 
+  template <typename T>
+  GEOMOPS_HD auto view(const Matrix<T>& matrix, int64_t row) const {
+    return load(matrix, row);
+  }
+
   GEOMOPS_HD bool has(int i) const { return i == 0 || first + i * step < end; }
 };
 
@@ -102,6 +118,8 @@ struct SpacedColumns {
 template <typename T>
 struct RowWidth {
   static constexpr int kVector = kVectorBytes / sizeof(T);
+  // 8-byte values would gain too little to pay for compiling every loop again.
+  static constexpr bool kWorthPacking = sizeof(T) < 8;
   int columns;
   bool adjacent, aligned;
 
@@ -151,15 +169,38 @@ struct Teams {
   }
 };
 
+// Calls body(Type<Columns>{}) with the widest accesses that the rows allow.
+template <typename T, typename Body>
+void dispatch_columns(const RowWidth<T>& width, const Body& body) {
+  if constexpr (RowWidth<T>::kWorthPacking) {
+    if (width.aligned) return body(Type<PackedColumns<RowWidth<T>::kVector>>{});
+  }
+  body(Type<SpacedColumns<4>>{});
+}
+
 #else
 
-// Calls body(columns) until a row is covered: a cache line of floats at a time, then the rest.
-template <typename T, typename Body>
+// Loads nothing, but asks for the start of each row that it is shown to be brought into the cache.
+struct PrefetchColumns {
+  static constexpr int kCount = 1;
+  int columns;
+
+  template <typename T>
+  auto view(const Matrix<T>& matrix, int64_t row) const {
+    constexpr int kLine = 64 / sizeof(T);
+    for (int column = 0; column < columns && column < 8 * kLine; column += kLine)
+      __builtin_prefetch(&matrix(row, column), 0, 2);
+    return Pack<std::remove_const_t<T>, kCount>{};
+  }
+};
+
+// Calls body(columns) until a row is covered: a cache line of floats at a time, then the rest, kSpaced at a time.
+template <int kSpaced = 4, typename T, typename Body>
 void for_columns(const RowWidth<T>& width, const Body& body) {
-  constexpr int kPacked = 16, kSpaced = 4;
+  constexpr int kPacked = 16;
   int first = 0;
-  if (width.adjacent) {
-    for (; first + kPacked <= width.columns; first += kPacked) body(PackedColumns<kPacked>{first});
+  if constexpr (RowWidth<T>::kWorthPacking) {
+    for (; width.adjacent && first + kPacked <= width.columns; first += kPacked) body(PackedColumns<kPacked>{first});
   }
   for (; first < width.columns; first += kSpaced) body(SpacedColumns<kSpaced>{first, 1, width.columns});
 }

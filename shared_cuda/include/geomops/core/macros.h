@@ -7,8 +7,12 @@
 #define GEOMOPS_HD inline
 #endif
 
+// Marks a short loop of fixed length. The device unrolls it to keep arrays in registers. The host compiler must not
+// unroll a longer one whole, or its loop vectoriser never sees it.
 #ifdef __CUDA_ARCH__
 #define GEOMOPS_UNROLL _Pragma("unroll")
+#elif !defined(__CUDACC__)
+#define GEOMOPS_UNROLL _Pragma("GCC unroll 4")
 #else
 #define GEOMOPS_UNROLL
 #endif

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "geomops/core/macros.h"
 
@@ -17,7 +18,10 @@ struct Matrix {
   }
   // False for an optional argument that was left out.
   GEOMOPS_HD explicit operator bool() const { return data != nullptr; }
-  GEOMOPS_HD operator Matrix<const T>() const { return {data, row_stride, column_stride}; }
+  template <typename Const, typename = std::enable_if_t<std::is_same_v<Const, const T>>>
+  GEOMOPS_HD operator Matrix<Const>() const {
+    return {data, row_stride, column_stride};
+  }
 };
 
 // A vector or matrix of int32 or int64. The width is a run-time choice: a uniform branch costs less than

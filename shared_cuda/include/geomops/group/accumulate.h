@@ -13,27 +13,19 @@ namespace geomops {
 
 #ifdef __CUDACC__
 
-// Sorting costs about as much as adding 24 channels of every row atomically, and 30 microseconds more.
-inline bool should_sort(const Cuda&, int64_t count, int columns, bool deterministic) {
-  return deterministic || count * (columns - 24) > 16'000'000;
-}
-
 namespace detail {
 
 template <typename T, int N>
 __device__ void add_atomically(T* target, const Pack<T, N>& pack) {
-#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
-  if constexpr (std::is_same_v<T, float> && N % 4 == 0) {
-#pragma unroll
-    for (int i = 0; i < N; i += 4) {
-      atomicAdd(reinterpret_cast<float4*>(target + i), float4{pack[i], pack[i + 1], pack[i + 2], pack[i + 3]});
-    }
-    return;
-  }
-#endif
 #pragma unroll
   for (int i = 0; i < N; ++i) atomicAdd(target + i, pack[i]);
 }
+
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+__device__ inline void add_atomically(float* target, const Pack<float, 4>& pack) {
+  atomicAdd(reinterpret_cast<float4*>(target), bit_cast<float4>(pack));
+}
+#endif
 
 // A team adds one row. Unaligned rows get a lane a column, so that neighbouring lanes share a memory sector.
 template <typename Columns, typename Make, typename Terms>
@@ -71,11 +63,6 @@ void add_rows(const Cuda& on, int count, const RowWidth<T>& width, const Make& m
 
 #else
 
-// Sorting buys threads, which only wide rows repay. The choice ignores their number, so the bits do too.
-inline bool should_sort(const Cpu&, int64_t count, int columns, bool) {
-  return columns >= 16 && count * columns > 1 << 20;
-}
-
 namespace detail {
 
 template <typename T, typename Make, typename Terms>
@@ -86,15 +73,17 @@ void add_rows(const Cpu& on, int count, const RowWidth<T>& width, const Make& ma
       const Slot slot = make(item);
       for_parts([&](const auto& columns) {
         const auto fetched = terms.fetch(slot.row, columns);
-        auto total = columns.load(totals, slot.group);
-        for (int i = 0; i < columns.kCount; ++i) total[i] += terms.lift(fetched, i, slot.row);
-        columns.store(totals, slot.group, total);
+        const auto added =
+            make_pack<std::decay_t<decltype(columns)>::kCount>([&](int i) { return terms.lift(fetched, i, slot.row); });
+        Wide<T>* const total = &totals(slot.group, columns.first);
+        GEOMOPS_UNROLL
+        for (int i = 0; i < columns.kCount; ++i) total[i] += added[i];
       });
       if (sizes) ++sizes[slot.group];
     });
   };
   if (width.columns == 1) return add_all([](const auto& body) { body(PackedColumns<1>{0}); });
-  add_all([=](const auto& body) { for_columns(width, body); });
+  add_all([=](const auto& body) { for_columns<1>(width, body); });
 }
 
 }  // namespace detail

@@ -108,7 +108,7 @@ struct NumberGroups {
   uint32_t dropped_key;
   const Slot* sorted;
   Slot* slots;
-  int *starts, *group_of;
+  int* starts;
 
   GEOMOPS_HD bool marked(int item) const {
     const Slot slot = sorted[item], next = sorted[std::min(item + 1, rows - 1)];
@@ -122,9 +122,7 @@ struct NumberGroups {
   }
 
   GEOMOPS_HD void visit(int item, bool last, int group) const {
-    const Slot slot = sorted[item];
-    slots[item] = {static_cast<uint32_t>(group), slot.row};  // for a dropped row, the number of groups
-    group_of[slot.row] = slot.group == dropped_key ? -1 : group;
+    slots[item] = {static_cast<uint32_t>(group), sorted[item].row};  // for a dropped row, the number of groups
     if (item == 0) starts[0] = 0;
     if (last) starts[group + 1] = item + 1;
   }
@@ -145,11 +143,11 @@ std::vector<Extent> measure_columns(const Backend& on, Indices matrix, int rows,
   return extents;
 }
 
-// Groups the rows, given bounds on each column of those that are kept, and waits for the device. `slots` and
-// `group_of` (-1 for a dropped row) have room for `rows` entries, and `starts` for one more.
+// Groups the rows, given bounds on each column of those that are kept, and waits for the device. `slots` has room for
+// `rows` entries, and `starts` for one more.
 template <typename Backend>
 Segments group_by_rows(const Backend& on, Indices matrix, int rows, const std::vector<Extent>& extents, Slot* slots,
-                       int* starts, int* group_of) {
+                       int* starts) {
   if (rows == 0) {
     zero(on, starts, 1);
     return {slots, starts, 0, 0};
@@ -166,8 +164,7 @@ Segments group_by_rows(const Backend& on, Indices matrix, int rows, const std::v
   const auto number = [&](auto one_word) {
     const auto dropped_key = static_cast<uint32_t>(words.back().values);
     using Body = detail::NumberGroups<decltype(one_word)::value>;
-    number_marked(on, rows, Body{matrix, rows, columns, dropped_key, sorted.data(), slots, starts, group_of},
-                  &segments.groups);
+    number_marked(on, rows, Body{matrix, rows, columns, dropped_key, sorted.data(), slots, starts}, &segments.groups);
   };
   words.size() == 1 ? number(std::true_type{}) : number(std::false_type{});
   return segments;

@@ -6,7 +6,7 @@
 // joins the pieces, and writes the empty groups.
 //
 // A reducer (such as Sum, in sum.h) has:
-//   State, identity(), merge(earlier, later)   one channel's running result;
+//   State, clear(state), merge(state, later)   one channel's running result;
 //   fetch(row, columns)                        only loads, so that several rows can be in flight;
 //   lift(fetched, i, row)                      the State of the i-th of those columns;
 //   finish(group, size, columns, states)       writes a group's result.

@@ -1,4 +1,5 @@
-// A segmented reduction on the CPU: a thread walks a tile, once for each cache line of its rows. See reduce.h.
+// A segmented reduction on the CPU. A thread walks a tile, once for each cache line of its rows, and leaves its last
+// group as a tail whether or not that goes on. See reduce.h.
 #pragma once
 
 #include <algorithm>
@@ -18,33 +19,36 @@ void reduce_segments(const Cpu& on, const Segments& segments, const RowWidth<T>&
   const int count = ceil_div(segments.slot_count, length);
   const Scratch<State> pieces(on, int64_t{2} * count * columns);
   const Tiles tiles{length, count, {pieces.data(), columns}, {pieces.data() + int64_t{count} * columns, columns}};
-  const auto for_walkers = [=](const auto& body) {
-    for_columns(width, [&](auto part) { body(detail::Walker<Reducer, decltype(part)>{reducer, segments, part}); });
-  };
 
   for_items(on, Ranges(on, count, int64_t{length} * columns), [=](int64_t tile) {
     const Slot* const slots = segments.slots + tile * length;
     const int size = static_cast<int>(std::min<int64_t>(length, segments.slot_count - tile * length));
     const bool continued = tile > 0 && slots[-1].group == slots[0].group;
-    const bool goes_on = tile < count - 1 && slots[size].group == slots[size - 1].group;
-    for_walkers([&](const auto& walker) {
-      const auto keep_head = [&](const auto& states) { walker.columns.store(tiles.heads, tile, states); };
+    for (int i = 0; i < size; ++i) reducer.fetch(slots[i].row, PrefetchColumns{columns});
+    for_columns(width, [&](auto part) {
+      const detail::Walker<Reducer, decltype(part)> walker{reducer, segments, part};
+      const auto keep_head = [&](const auto& states) { part.store(tiles.heads, tile, states); };
       const auto tail = walker.template walk<1>(slots, size, continued, keep_head);
-      if (tail.continued) return;
-      goes_on ? walker.columns.store(tiles.tails, tile, tail.states) : walker.finish(tail.group, tail.states);
+      if (!tail.continued) part.store(tiles.tails, tile, tail.states);
     });
   });
 
+  // The rest is a small part of the work, so it takes a column at a time, which keeps the code small.
+  const auto for_walkers = [=](const auto& body) {
+    for (int column = 0; column < columns; ++column) {
+      body(detail::Walker<Reducer, SpacedColumns<1>>{reducer, segments, {column, 1, columns}});
+    }
+  };
   for_items(on, Ranges(on, count, columns), [=](int64_t tile) {
-    const auto cut = tiles.cut_after(tile, segments);
-    if (cut.last == tile) return;
+    const uint32_t group = segments.slots[std::min<int64_t>((tile + 1) * length, segments.slot_count) - 1].group;
+    if (!segments.has(group) || segments.starts[group] < tile * length) return;
+    const int last = (segments.starts[group + 1] - 1) / length;
     for_walkers([&](const auto& walker) {
       auto states = walker.columns.load(tiles.tails, tile);
-      tiles.merge_heads(walker, tile + 1, cut.last + 1, states);
-      walker.finish(cut.group, states);
+      tiles.merge_heads(walker, tile + 1, last + 1, states);
+      walker.finish(group, states);
     });
   });
-
   for_items(on, Ranges(on, segments.groups), [=](int64_t group) {
     if (segments.size(group) == 0) for_walkers([&](const auto& walker) { walker.finish(group, walker.identity()); });
   });

@@ -82,6 +82,22 @@ __device__ void write_empty_groups(const Walker& walker, const Teams& teams, int
   }
 }
 
+// A group that begins in a tile and goes on, and the last tile that it reaches. Without one, `last` is the tile.
+struct Cut {
+  uint32_t group;
+  int last;
+};
+
+template <typename State>
+__device__ Cut cut_after(int tile, const Tiles<State>& tiles, const Segments& segments) {
+  if (tile >= tiles.count - 1) return {0, tile};
+  const int begin = tile * tiles.length, end = begin + tiles.length;
+  const uint32_t group = segments.slots[end].group;
+  if (!segments.has(group)) return {0, tile};
+  const int group_begin = segments.starts[group], group_end = segments.starts[group + 1];
+  return {group, group_begin >= begin && group_begin < end ? (group_end - 1) / tiles.length : tile};
+}
+
 // A team joins the group that is cut after one tile. Long chains are then taken in turn by the whole block.
 template <typename Walker>
 __device__ void join_cut_groups(const Walker& walker, const Teams& teams, const Tiles<typename Walker::State>& tiles,
@@ -90,7 +106,7 @@ __device__ void join_cut_groups(const Walker& walker, const Teams& teams, const 
   __shared__ typename Walker::States parts[Teams::kThreads];
   const int team = threadIdx.y, first_tile = block * teams.count, tile = first_tile + team;
   const bool active = walker.columns.first < teams.columns;
-  const auto cut = tiles.cut_after(tile, walker.segments);
+  const Cut cut = cut_after(tile, tiles, walker.segments);
   const bool is_long = cut.last - tile > kLongChain;
   if (threadIdx.x == 0) last_tiles[team] = cut.last;
   begin_kernel();
@@ -167,11 +183,9 @@ void reduce_segments_with(const Cuda& on, const Segments& segments, int columns,
 template <typename T, typename Reducer>
 void reduce_segments(const Cuda& on, const Segments& segments, const RowWidth<T>& width, const Reducer& reducer) {
   if (width.columns == 0 || segments.groups == 0) return;
-  if (width.aligned) {
-    detail::reduce_segments_with<PackedColumns<RowWidth<T>::kVector>>(on, segments, width.columns, reducer);
-  } else {
-    detail::reduce_segments_with<SpacedColumns<4>>(on, segments, width.columns, reducer);
-  }
+  dispatch_columns(width, [&](auto type) {
+    detail::reduce_segments_with<typename decltype(type)::type>(on, segments, width.columns, reducer);
+  });
 }
 
 }  // namespace geomops

@@ -14,7 +14,7 @@ struct Rows {
 
   template <typename Columns>
   GEOMOPS_HD auto fetch(int64_t row, const Columns& columns) const {
-    return columns.load(matrix, row);
+    return columns.view(matrix, row);
   }
   template <typename Fetched>
   GEOMOPS_HD Value lift(const Fetched& fetched, int i, int) const {
@@ -47,8 +47,8 @@ struct Sum : Terms {
   SumResult<T> result;
   Matrix<T> out;
 
-  GEOMOPS_HD static State identity() { return 0; }
-  GEOMOPS_HD static State merge(State earlier, State later) { return earlier + later; }
+  GEOMOPS_HD static void clear(State& state) { state = 0; }
+  GEOMOPS_HD static void merge(State& state, State later) { state += later; }
 
   template <typename Columns>
   GEOMOPS_HD void finish(int group, int size, const Columns& columns, const Pack<State, Columns::kCount>& total) const {

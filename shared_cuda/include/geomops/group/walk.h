@@ -25,12 +25,19 @@ struct Walker {
   Columns columns;
 
   GEOMOPS_HD static States identity() {
-    return make_pack<kCount>([](int) { return Reducer::identity(); });
+    States states;
+    clear(states);
+    return states;
+  }
+
+  GEOMOPS_HD static void clear(States& states) {
+    GEOMOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) Reducer::clear(states[i]);
   }
 
   GEOMOPS_HD static void merge(States& states, const States& later) {
     GEOMOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) states[i] = Reducer::merge(states[i], later[i]);
+    for (int i = 0; i < kCount; ++i) Reducer::merge(states[i], later[i]);
   }
 
   GEOMOPS_HD void finish(uint32_t group, const States& states) const {
@@ -55,12 +62,13 @@ struct Walker {
           } else if (segments.has(group)) {
             reducer.finish(group, first + i - group_begin, columns, states);
           }
-          states = identity();
+          clear(states);
           group = batch[i].group;
           group_begin = first + i;
           continued = false;
         }
-        merge(states, make_pack<kCount>([&](int j) { return reducer.lift(fetched[i], j, batch[i].row); }));
+        GEOMOPS_UNROLL
+        for (int j = 0; j < kCount; ++j) Reducer::merge(states[j], reducer.lift(fetched[i], j, batch[i].row));
       }
     }
     if (continued) keep_head(states);
@@ -75,23 +83,8 @@ struct Tiles {
   int length, count;
   Matrix<State> heads, tails;
 
-  // A group that begins in a tile and goes on, and the last tile that it reaches. Without one, `last` is the tile.
-  struct Cut {
-    uint32_t group;
-    int last;
-  };
-
   // The least length at which the pieces take no more room than the slots, however wide the rows are.
   static int64_t least_length(int columns) { return int64_t{columns} * 2 * sizeof(State) / sizeof(Slot); }
-
-  GEOMOPS_HD Cut cut_after(int tile, const Segments& segments) const {
-    if (tile >= count - 1) return {0, tile};
-    const int begin = tile * length, end = begin + length;
-    const uint32_t group = segments.slots[end].group;
-    if (!segments.has(group)) return {0, tile};
-    const int group_begin = segments.starts[group], group_end = segments.starts[group + 1];
-    return {group, group_begin >= begin && group_begin < end ? (group_end - 1) / length : tile};
-  }
 
   // Merges the heads of the tiles from `begin` up to `end` into `states`.
   template <typename Walker>

@@ -44,9 +44,9 @@ def dynamic_scatter(
             f"feats has shape {list(feats.shape)} and coors {list(coors.shape)}, expected [N, C] and [N, D]"
         )
     voxel_coors, layout = _ops.group_rows(coors)
-    voxel_feats = reduce_rows(feats, layout, voxel_coors.shape[0], reduce_type)
+    voxel_feats = reduce_rows(feats, layout, reduce_type)
     if return_map:
-        return voxel_feats, voxel_coors, group_of_rows(layout, coors.shape[0])
+        return voxel_feats, voxel_coors, group_of_rows(layout, coors.shape[0], voxel_coors.shape[0])
     return voxel_feats, voxel_coors
 
 

@@ -16,7 +16,7 @@ Gradients = tuple[Tensor | None, ...]
 @_ops.group_sum.differentiate_with
 class GroupSum(Function):
     @staticmethod
-    def forward(ctx: Any, src: Tensor, groups: Tensor, initial: Tensor | None, size: int, mean: bool) -> Tensor:
+    def forward(ctx: Any, src: Tensor, groups: Tensor, initial: Tensor | None, size: int | None, mean: bool) -> Tensor:
         ctx.save_for_backward(groups)
         ctx.rows, ctx.mean = src.shape[0], mean
         return _ops.group_sum(src, groups, initial, size, mean)

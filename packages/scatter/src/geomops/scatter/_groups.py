@@ -15,14 +15,15 @@ INTEGERS = (torch.int32, torch.int64)
 _FORMAT_VERSION = 1
 
 
-def reduce_rows(feats: Tensor, layout: Tensor, size: int, how: str) -> Tensor:
+def reduce_rows(feats: Tensor, layout: Tensor, how: str) -> Tensor:
     if how in ("max", "min"):
-        return _ops.extremum_values(feats, layout, size, how == "max", False)
-    return _ops.group_sum(feats, layout, None, size, how == "mean")
+        return _ops.extremum_values(feats, layout, None, how == "max", False)
+    return _ops.group_sum(feats, layout, None, None, how == "mean")
 
 
-def group_of_rows(layout: Tensor, rows: int) -> Tensor:
-    return layout[2 * rows : 3 * rows].clone()
+def group_of_rows(layout: Tensor, rows: int, size: int) -> Tensor:
+    group, row = layout.narrow(0, 0, 2 * rows).view(rows, 2).unbind(1)
+    return group.new_empty(rows).scatter_(0, row.long(), group.masked_fill(group == size, -1))
 
 
 class Groups:
@@ -73,13 +74,13 @@ class Groups:
     @property
     def counts(self) -> Tensor:
         """The int32 ``[M]`` number of rows in each group."""
-        first = 3 * self._rows
+        first = 2 * self._rows
         return self._layout.narrow(0, first + 1, self._size) - self._layout.narrow(0, first, self._size)
 
     @property
     def inverse(self) -> Tensor:
         """The int32 ``[N]`` group of each row, -1 where it was dropped."""
-        return group_of_rows(self._layout, self._rows)
+        return group_of_rows(self._layout, self._rows, self._size)
 
     def reduce(self, feats: Tensor, how: str = "sum") -> Tensor:
         """Pools ``[N, ...]`` features to ``[M, ...]`` by "sum", "mean", "max" or "min". An empty group gives 0.
@@ -88,7 +89,7 @@ class Groups:
         """
         if how not in ("sum", "mean", "max", "min"):
             raise ValueError(f"how is {how!r}, expected 'sum', 'mean', 'max' or 'min'")
-        result = reduce_rows(self._as_matrix(feats, "feats", self._rows), self._layout, self._size, how)
+        result = reduce_rows(self._as_matrix(feats, "feats", self._rows), self._layout, how)
         return result if feats.dim() <= 2 else result.unflatten(1, feats.shape[1:])
 
     def gather(self, voxel_feats: Tensor) -> Tensor:

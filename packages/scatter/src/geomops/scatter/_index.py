@@ -15,8 +15,9 @@ _INDEX = (torch.int64,)
 def size_of(index: Tensor, dim_size: int | None) -> int:
     """The number of groups. Without `dim_size` this waits for the device."""
     if dim_size is not None:
-        torch._check_value(dim_size >= 0, lambda: "dim_size is negative, expected a number of groups")
-        return dim_size
+        if type(dim_size) is int and dim_size < 0:
+            raise ValueError(f"dim_size is {dim_size}, expected 0 or more")
+        return dim_size.item() if isinstance(dim_size, Tensor) else dim_size
     if index.numel() == 0:
         return 0
     # An index that is all negative still needs a group, to be reported as outside it.
@@ -57,24 +58,32 @@ class _Call:
         return index.flatten() if self.rows.is_one_list else _ops.flatten_index(index, self.size)
 
 
-def _suits_scatter_add(src: Tensor, call: _Call) -> bool:
-    """Whether torch's own kernel gives the right sum, and has no rows to gain from sorting."""
+def _suits_scatter_add(src: Tensor, call: _Call, out: Tensor | None) -> bool:
+    """Whether torch's own kernel gives the right sum, and sorting has nothing to gain on it."""
     if not src.is_floating_point():
         return True
-    if call.is_plain or src.element_size() == 2 or (src.is_cuda and torch.are_deterministic_algorithms_enabled()):
+    if call.is_plain and out is None:
         return False
-    return call.dim == src.dim() - 1 or call.expanded_index().stride(-1) != 0
+    if src.element_size() == 2 or (src.is_cuda and torch.are_deterministic_algorithms_enabled()):
+        return False
+    if out is not None and src.is_cuda and src.numel() < 8 * out.numel():
+        return True  # rewriting all of `out` would cost more than the additions
+    return not call.is_plain and (call.dim == src.dim() - 1 or call.expanded_index().stride(-1) != 0)
 
 
-def _scatter_add(src: Tensor, call: _Call) -> Tensor:
+def _scatter_add(src: Tensor, call: _Call, out: Tensor | None) -> Tensor:
+    if out is not None and src.is_cuda and out is not src:
+        return out.scatter_add_(call.dim, call.expanded_index(), src)
+    # On the CPU a bad index is an exception, which must leave `out` as it was.
     shape = list(src.shape)
     shape[call.dim] = call.size
     try:
-        return src.new_zeros(shape).scatter_add_(call.dim, call.expanded_index(), src)
+        total = src.new_zeros(shape).scatter_add_(call.dim, call.expanded_index(), src)
     except RuntimeError as error:
         if "out of bounds" in str(error):
             raise IndexError(str(error)) from None
         raise
+    return total if out is None else out.add_(total)
 
 
 def scatter_sum(
@@ -95,8 +104,8 @@ def scatter_sum(
         A tensor with the shape of `src`, but for the number of groups along `dim`.
     """
     call = _Call(src, index, dim, out, dim_size)
-    if _suits_scatter_add(src, call):
-        return _scatter_add(src, call) if out is None else out.add_(_scatter_add(src, call))
+    if _suits_scatter_add(src, call, out):
+        return _scatter_add(src, call, out)
     result = call.rows.sum(src, call.groups(), call.size, False, "floor", out)
     return result if out is None else out.copy_(result)
 

@@ -1,6 +1,7 @@
 """The registered ops: their schemas and the shapes of their results. Their gradients are in ``_gradients``.
 
-The headers in ``csrc`` say what each computes. ``groups`` is a raw int64 index or an int32 layout.
+The headers in ``csrc`` say what each computes. ``groups`` is a raw int64 index or an int32 layout, and
+``size``, the number of groups, may be None for a layout.
 """
 
 from __future__ import annotations
@@ -18,14 +19,27 @@ def _with_rows(like: Tensor, rows: int, dtype: torch.dtype | None = None) -> Ten
     return like.new_empty((rows, *like.shape[1:]), dtype=dtype)
 
 
+def _layout_length(rows: int, groups: int) -> int:
+    return 2 * rows + groups + 1
+
+
 def _layout(like: Tensor, rows: int, groups: int) -> Tensor:
-    return like.new_empty(3 * rows + groups + 1, dtype=torch.int32)
+    return like.new_empty(_layout_length(rows, groups), dtype=torch.int32)
 
 
-@_library.op("group_rows(Tensor coors) -> (Tensor, Tensor)", _native.group_rows)
+def _size(src: Tensor, groups: Tensor, size: int | None) -> int:
+    return groups.shape[0] - _layout_length(src.shape[0], 0) if size is None else size
+
+
+def _group_rows(coors: Tensor) -> tuple[Tensor, Tensor]:
+    keys, layout = _native.group_rows(coors)
+    return keys, layout.resize_(_layout_length(coors.shape[0], keys.shape[0]))
+
+
+@_library.op("group_rows(Tensor coors) -> (Tensor, Tensor)", _group_rows)
 def group_rows(coors: Tensor) -> tuple[Tensor, Tensor]:
-    rows = coors.shape[0]
-    return coors.new_empty((torch.library.get_ctx().new_dynamic_size(), coors.shape[1])), _layout(coors, rows, rows)
+    groups = torch.library.get_ctx().new_dynamic_size()
+    return coors.new_empty((groups, coors.shape[1])), _layout(coors, coors.shape[0], groups)
 
 
 @_library.op("group_index(Tensor index, SymInt size) -> Tensor", _native.group_index)
@@ -44,13 +58,13 @@ def flatten_index(index: Tensor, size: int) -> Tensor:
     return index.new_empty(index.numel())
 
 
-def _sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int, mean: bool) -> Tensor:
+def _sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int | None, mean: bool) -> Tensor:
     return _native.sum(src, groups, initial, size, mean, torch.are_deterministic_algorithms_enabled())
 
 
-@_library.op("group_sum(Tensor src, Tensor groups, Tensor? initial, SymInt size, bool mean) -> Tensor", _sum)
-def group_sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int, mean: bool) -> Tensor:
-    return _with_rows(src, size)
+@_library.op("group_sum(Tensor src, Tensor groups, Tensor? initial, SymInt? size, bool mean) -> Tensor", _sum)
+def group_sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int | None, mean: bool) -> Tensor:
+    return _with_rows(src, _size(src, groups, size))
 
 
 @_library.op("gather(Tensor values, Tensor groups, SymInt rows, bool mean) -> Tensor", _native.gather)
@@ -59,21 +73,23 @@ def gather(values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
 
 
 @_library.op(
-    "extremum(Tensor src, Tensor groups, SymInt size, bool largest, bool nan_is_absent, bool wide) -> (Tensor, Tensor)",
+    "extremum(Tensor src, Tensor groups, SymInt? size, bool largest, bool nan_is_absent, bool wide)"
+    " -> (Tensor, Tensor)",
     _native.extremum,
 )
 def extremum(
-    src: Tensor, groups: Tensor, size: int, largest: bool, nan_is_absent: bool, wide: bool
+    src: Tensor, groups: Tensor, size: int | None, largest: bool, nan_is_absent: bool, wide: bool
 ) -> tuple[Tensor, Tensor]:
+    size = _size(src, groups, size)
     return _with_rows(src, size), _with_rows(src, size, torch.int64 if wide else torch.int32)
 
 
 @_library.op(
-    "extremum_values(Tensor src, Tensor groups, SymInt size, bool largest, bool nan_is_absent) -> Tensor",
+    "extremum_values(Tensor src, Tensor groups, SymInt? size, bool largest, bool nan_is_absent) -> Tensor",
     _native.extremum_values,
 )
-def extremum_values(src: Tensor, groups: Tensor, size: int, largest: bool, nan_is_absent: bool) -> Tensor:
-    return _with_rows(src, size)
+def extremum_values(src: Tensor, groups: Tensor, size: int | None, largest: bool, nan_is_absent: bool) -> Tensor:
+    return _with_rows(src, _size(src, groups, size))
 
 
 @_library.op("route(Tensor values, Tensor groups, Tensor winners, SymInt rows) -> Tensor", _native.route)

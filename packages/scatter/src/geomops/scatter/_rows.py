@@ -111,6 +111,6 @@ def check_out(out: Tensor, src: Tensor, dim: int, size: int | None = None) -> No
 
 def expand(index: Tensor, name: str, given: Tensor, shape: list[int], src: Tensor) -> Tensor:
     """`index`, a view of the argument `given`, expanded to `shape`."""
-    if index.dim() != len(shape) or any([have != want and have != 1 for have, want in zip(index.shape, shape)]):
+    if index.dim() != len(shape) or any(index.shape[i] not in (1, shape[i]) for i in range(len(shape))):
         raise ValueError(f"{name} has shape {list(given.shape)}, which does not fit src, of shape {list(src.shape)}")
     return index.expand(shape)

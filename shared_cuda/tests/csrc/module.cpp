@@ -1,0 +1,14 @@
+#include "geomops/bind/module.h"
+
+#include "probe.h"
+
+PYBIND11_MODULE(_native, module) {
+  using geomops::probe::Probe;
+  geomops::bind::initialise(module);
+  GEOMOPS_DEF(module, Probe, describe, "tensor");
+  GEOMOPS_DEF(module, Probe, convert, "matrix", "like");
+  GEOMOPS_DEF(module, Probe, sort, "keys", "largest_key");
+  GEOMOPS_DEF(module, Probe, number, "marks");
+  GEOMOPS_DEF(module, Probe, group_rows, "matrix");
+  GEOMOPS_DEF(module, Probe, hash_groups, "values", "index", "groups");
+}

@@ -1,0 +1,130 @@
+"""A graph that is checked and sorted once."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _ops
+from ._runtime import require_dtype, require_tensor
+
+INTEGERS = (torch.int64, torch.int32)
+_FORMAT_VERSION = 1
+
+
+def check_edges(edges: Tensor) -> None:
+    require_tensor(edges, "edges")
+    if edges.dim() != 2:
+        raise ValueError("edges can only have 2 dimensions.")
+    if edges.shape[1] != 2:
+        raise ValueError("edges must be of shape (num_edges, 2).")
+    require_dtype(edges, "edges", INTEGERS)
+
+
+def _check_vertices(rows: Tensor, name: str, num_verts: int) -> None:
+    """Waits for the device, so that a bad row is an exception there too."""
+    if operator.index(num_verts) < 0:
+        raise ValueError(f"num_verts is {num_verts}, expected 0 or more")
+    bad = ((rows < 0) | (rows.long() >= num_verts)).any(1).nonzero()
+    if len(bad) > 0:
+        first = int(bad[0])
+        raise IndexError(f"{name}[{first}] is {rows[first].tolist()}, expected vertices from 0 to {num_verts - 1}")
+
+
+class Adjacency:
+    """A graph, sorted for summing over neighbours. `GraphConv` and `gather_scatter` take it in place of edges.
+
+    Sums over it repeat bit for bit and never wait for the device. Later changes to `edges` do not affect it.
+
+    Args:
+        edges: ``[E, 2]``, int64 or int32, in any order. A vertex outside the graph raises ``IndexError``.
+        num_verts: the number of vertices.
+        directed: whether only column 0 receives.
+    """
+
+    def __init__(self, edges: Tensor, num_verts: int, directed: bool = False) -> None:
+        check_edges(edges)
+        _check_vertices(edges, "edges", num_verts)
+        self._edges = edges.clone(memory_format=torch.contiguous_format)
+        self._num_verts, self._directed = int(num_verts), bool(directed)
+
+        def sort(direction: int, weighted: bool) -> Tensor:
+            return _ops.sort_edges(self._edges, self._num_verts, direction, weighted)
+
+        # For plain sums and for weighted ones: the layout, and the reversed layout if it differs.
+        self._layouts: list[tuple[Tensor, Tensor | None]] = [
+            (sort(_ops.TO_FIRST, weighted), sort(_ops.TO_SECOND, weighted))
+            if directed
+            else (sort(_ops.TO_BOTH, weighted), None)
+            for weighted in (False, True)
+        ]
+
+    @classmethod
+    def from_faces(cls, faces: Tensor, num_verts: int) -> Adjacency:
+        """The undirected graph of a mesh's ``[F, 3]`` triangles: each edge once, lower vertex first, in order."""
+        require_dtype(faces, "faces", INTEGERS)
+        if faces.dim() != 2 or faces.shape[1] != 3:
+            raise ValueError(f"faces has shape {list(faces.shape)}, expected [F, 3]")
+        _check_vertices(faces, "faces", num_verts)
+        corners = faces.long()
+        following = corners.roll(1, 1)
+        keys = (torch.minimum(corners, following) * num_verts + torch.maximum(corners, following)).unique()
+        return cls(torch.stack([keys // num_verts, keys % num_verts], 1).to(faces.dtype), num_verts)
+
+    @property
+    def edges(self) -> Tensor:
+        """A copy of the ``[E, 2]`` edges, in the order that per-edge weights follow."""
+        return self._edges.clone()
+
+    @property
+    def num_verts(self) -> int:
+        return self._num_verts
+
+    @property
+    def num_edges(self) -> int:
+        return self._edges.shape[0]
+
+    @property
+    def directed(self) -> bool:
+        return self._directed
+
+    @property
+    def device(self) -> torch.device:
+        return self._edges.device
+
+    def to(self, device: torch.device | str | int) -> Adjacency:
+        """The same graph on `device`."""
+        if not isinstance(device, torch.device | str | int):
+            raise TypeError(f"device is {device!r}, expected a device")
+        edges = self._edges.to(device)
+        if edges is self._edges:
+            return self
+        moved = object.__new__(type(self))
+        vars(moved).update(vars(self))
+        moved._edges = edges
+        moved._layouts = [(one.to(device), None if other is None else other.to(device)) for one, other in self._layouts]
+        return moved
+
+    def __repr__(self) -> str:
+        size = f"{self.num_verts} vertices, {self.num_edges} edges"
+        return f"Adjacency({size}, directed={self.directed}, device={self.device})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the arguments, so that the layout is free to change."""
+        return {
+            "version": _FORMAT_VERSION,
+            "edges": self._edges,
+            "num_verts": self.num_verts,
+            "directed": self.directed,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _FORMAT_VERSION:
+            raise ValueError(
+                f"this Adjacency was saved in format version {state.get('version')}, expected {_FORMAT_VERSION}: "
+                "upgrade geomops-graphconv"
+            )
+        Adjacency.__init__(self, state["edges"], state["num_verts"], state["directed"])

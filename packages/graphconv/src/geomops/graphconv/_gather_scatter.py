@@ -1,0 +1,81 @@
+"""The neighbour sum, with PyTorch3D's names and arguments."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from . import _ops
+from ._adjacency import Adjacency, check_edges
+from ._runtime import FLOATING, require_dtype, require_same_device, require_tensor
+
+Graph = tuple[Tensor, Tensor | None, Tensor | None, int]
+
+
+def read_graph(input: Tensor, edges: Tensor | Adjacency, directed: bool | None, weighted: bool = False) -> Graph:
+    """Checks the arguments. Returns the edges, their layout and reversed layout if known, and the direction."""
+    require_tensor(input, "input")
+    if input.dim() != 2:
+        raise ValueError("input can only have 2 dimensions.")
+    if not isinstance(edges, Adjacency):
+        check_edges(edges)
+        require_dtype(input, "input", FLOATING)
+        return edges, None, None, _ops.TO_FIRST if directed else _ops.TO_BOTH
+    require_dtype(input, "input", FLOATING)
+    if directed is not None and bool(directed) != edges._directed:
+        raise ValueError(f"directed is {directed}, but the Adjacency was built with directed={edges._directed}")
+    if input.shape[0] != edges._num_verts:
+        raise ValueError(f"input has {input.shape[0]} rows, expected the Adjacency's {edges._num_verts} vertices")
+    layout, reversed_layout = edges._layouts[1 if weighted else 0]
+    return edges._edges, layout, reversed_layout, _ops.TO_FIRST if edges._directed else _ops.TO_BOTH
+
+
+def gather_scatter(
+    input: Tensor,
+    edges: Tensor | Adjacency,
+    directed: bool | None = None,
+    *,
+    reduce: str = "sum",
+    weights: Tensor | None = None,
+) -> Tensor:
+    """Sums the rows of each vertex's neighbours. Nothing is deduplicated, and nothing waits for the device.
+
+    Args:
+        input: ``[V, D]``, floating.
+        edges: ``[E, 2]``, int64 or int32, or an `Adjacency`. A row ``(a, b)`` adds ``input[b]`` to ``out[a]``.
+        directed: if false, each row also adds ``input[a]`` to ``out[b]``. By default false for raw edges, and the
+            `Adjacency`'s own otherwise.
+        reduce: "sum", or "mean" to divide by the number of rows received.
+        weights: ``[E]``, a differentiable factor for each edge's rows. It has the dtype of `input`, and under
+            autocast is cast to it.
+
+    Returns:
+        ``[V, D]``, with 0 for a vertex that receives nothing.
+    """
+    pairs, layout, reversed_layout, direction = read_graph(input, edges, directed, weights is not None)
+    if reduce not in ("sum", "mean"):
+        raise ValueError(f"reduce is {reduce!r}, expected 'sum' or 'mean'")
+    if weights is not None:
+        require_dtype(weights, "weights", FLOATING)
+        if not input.is_meta and torch.is_autocast_enabled(input.device.type):
+            weights = weights.to(input.dtype)
+        require_dtype(weights, "weights", (input.dtype,))
+        if weights.shape != pairs.shape[:1]:
+            raise ValueError(f"weights has shape {list(weights.shape)}, expected [{pairs.shape[0]}], one for each edge")
+    return _ops.neighbour_sum(input, pairs, layout, reversed_layout, weights, None, direction, reduce == "mean")
+
+
+def gather_scatter_python(input: Tensor, edges: Tensor | Adjacency, directed: bool | None = None) -> Tensor:
+    """The sum of `gather_scatter` from ordinary PyTorch operations: slower, but it runs on any device."""
+    pairs, _, _, direction = read_graph(input, edges, directed)
+    require_same_device(pairs, "edges", input, "input")
+    receivers, senders = pairs.long().unbind(1)
+    if direction == _ops.TO_BOTH:
+        receivers, senders = torch.cat([receivers, senders]), torch.cat([senders, receivers])
+    rows = input.to(torch.promote_types(input.dtype, torch.float32))
+    try:
+        return rows.new_zeros(rows.shape).index_add(0, receivers, rows.index_select(0, senders)).to(input.dtype)
+    except RuntimeError as error:
+        if "out of" not in str(error) or "memory" in str(error):
+            raise
+        raise IndexError(f"edges names a vertex outside 0 to {input.shape[0] - 1}: {error}") from None

@@ -134,7 +134,8 @@ def build(sources: Path, folder: Path) -> Path:
     openmp = _openmp_flags(cxx, folder)
     common = ["-std=c++17", "-O2", f"-I{INCLUDE}"]
     hidden = ["-fPIC", "-fvisibility=hidden"]
-    host = [*common, *hidden, *openmp, "-fno-math-errno", "-fno-trapping-math", "-Wall", "-Wno-unknown-pragmas"]
+    host = [*common, *hidden, *openmp, "-ftree-vectorize", "-fno-math-errno", "-fno-trapping-math"]
+    host += ["-Wall", "-Wno-unknown-pragmas"]
     host += _flags("CXXFLAGS")
     bindings = [*host, "-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
     link = [*openmp, "-s", *_flags("LDFLAGS")]

@@ -37,7 +37,9 @@ def test_compiles_with_inductor(device, example, with_gradient):
     # Inductor checks each result's strides against the op's fake. With no kernel of its own to build, that is quick.
     input, edges = example(device)
     args = input.t().contiguous(), edges.t().contiguous().t()
-    compiled = torch.compile(call, fullgraph=True, options={"compile_threads": 1, "cpp.vec_isa_ok": False})
+    # Its cache on disk is not keyed by the fakes, and would outlive a change to one.
+    options = {"compile_threads": 1, "cpp.vec_isa_ok": False, "fx_graph_cache": False}
+    compiled = torch.compile(call, fullgraph=True, options=options)
     torch.testing.assert_close(with_gradient(compiled, *args), with_gradient(call, *args))
 
 

@@ -158,8 +158,8 @@ def street_scene() -> Array:
     rng = np.random.default_rng(0)
     boxes: list[tuple[float, ...]] = []  # x and y of the centre; length, width and height
     for side in (-1, 1):
-        for x in (-58, -41, -22, 26, 44, 61):
-            boxes.append((x, side * rng.uniform(21, 26), rng.uniform(12, 16), 14, rng.uniform(5, 14)))
+        for place in (-58, -41, -22, 26, 44, 61):
+            boxes.append((place, side * rng.uniform(21, 26), rng.uniform(12, 16), 14, rng.uniform(5, 14)))
         boxes += [(x, side * 10.5, 0.3, 0.3, 5) for x in range(-54, 60, 12)]
         boxes += [(x + rng.uniform(-2, 2), side * 8, 4.4, 1.8, 1.5) for x in (-44, -33, -24, -14, 17, 27, 39)]
         boxes += [(side * x, side * 3, 4.6, 1.9, 1.6) for x in (9, 30)]

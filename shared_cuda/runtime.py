@@ -73,12 +73,19 @@ class Op:
         torch.library.register_fake(self.registered, self._fake_kernel, lib=library)
 
     def differentiate_with(self, function: _FunctionType) -> _FunctionType:
-        """Decorates the op's ``autograd.Function``, whose forward calls the op again. Without one, no result of
-        the op is differentiable."""
+        """Decorates the op's ``autograd.Function``, whose forward calls the op again, or `rerun`. Without one, no
+        result of the op is differentiable."""
         self._function = function
+        # A twin for plain calls, so that a context's class tells which way its call came.
+        twin: Any = type(function.__name__, (function,), {})
+        self._plain_context = getattr(twin, "_backward_cls", None)
         # Function.apply is a Python wrapper that serves torch.func, and costs as much as a launch.
-        self._apply_directly = super(Function, function).apply  # type: ignore[attr-defined]
+        self._apply_plainly = super(Function, twin).apply  # type: ignore[misc]
         return function
+
+    def rerun(self, ctx: Any, *args: Any) -> Any:
+        """Calls the op from its Function's forward, without asking again whether anything is watching."""
+        return self._kernel(*args) if type(ctx) is self._plain_context else self.registered(*args)
 
     def __call__(self, *args: Any) -> Any:
         if is_compiling() or has_torch_function(args) or _is_tracing() or _is_profiling() or _in_forward_mode():
@@ -92,7 +99,7 @@ class Op:
                 return self.registered(*args)
             requires_grad |= tensor.requires_grad
         if requires_grad and self._function is not None and torch.is_grad_enabled():
-            return self._function.apply(*args) if _is_transforming() else self._apply_directly(*args)
+            return self._function.apply(*args) if _is_transforming() else self._apply_plainly(*args)
         return self._kernel(*args)
 
     def _named_tensors(self, args: tuple[Any, ...]) -> list[tuple[Tensor, str]]:

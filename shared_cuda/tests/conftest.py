@@ -28,12 +28,21 @@ def runtime():
     return load("shared_runtime", HERE.parent / "runtime.py")
 
 
-@pytest.fixture(scope="session")
-def probe(extension):
+def build_probe(extension, with_cuda):
     """The module of csrc/, built as a package's is. The lock is for parallel test workers."""
     folder = HERE / "build" / sys.implementation.cache_tag
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock, pytest.MonkeyPatch.context() as patch:
+    with (folder / f"{with_cuda}.lock").open("w") as lock, pytest.MonkeyPatch.context() as patch:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        patch.setenv("GEOMOPS_CUDA", "1" if torch.cuda.is_available() else "0")
-        return load("probe._native", extension.build(HERE / "csrc", folder))
+        patch.setenv("GEOMOPS_CUDA", str(int(with_cuda)))
+        return load(f"probe_{with_cuda}._native", extension.build(HERE / "csrc", folder))
+
+
+@pytest.fixture(scope="session")
+def probe(extension):
+    return build_probe(extension, torch.cuda.is_available())
+
+
+@pytest.fixture
+def cpu_only_probe(cuda, extension):
+    return build_probe(extension, False)

@@ -39,6 +39,31 @@ def test_mixed_devices_are_refused(probe, cuda):
         probe.convert(torch.zeros(2, 2, device=cuda), torch.zeros(1))
 
 
+def test_a_build_without_cuda_says_how_to_get_it(cpu_only_probe, cuda):
+    with pytest.raises(RuntimeError, match=r"built without CUDA.*GEOMOPS_CUDA=1"):
+        cpu_only_probe.describe(torch.zeros(1, device=cuda))
+
+
+def test_tensors_and_streams_are_found_without_dlpack(probe, device, run_python):
+    """As under older versions of torch. A graph replays only what went to the current stream."""
+    result = run_python(f"""
+        import importlib.util, torch
+        torch.Tensor.__dlpack_c_exchange_api__ = None
+        probe = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_native", {probe.__file__!r}))
+        probe.__spec__.loader.exec_module(probe)
+        view = torch.zeros(5, 9, device="{device}")[1:, ::2].t()
+        assert probe.describe(view) == ("float32", [5, 4], [2, 9], view.data_ptr())
+        if view.is_cuda:
+            probe.convert(view, view)
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                copy = probe.convert(view, view)
+            view.normal_()
+            graph.replay()
+            assert torch.equal(copy, view)
+    """)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize("dtype", SHORT, ids=str)
 def test_every_16_bit_value_widens_exactly(probe, dtype, device):
     values = torch.arange(-(2**15), 2**15, device=device).short().view(dtype).view(-1, 64)

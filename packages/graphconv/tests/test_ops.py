@@ -19,15 +19,24 @@ def weights(edges):
 
 
 def layouts(edges, weighted):
-    return [ops.sort_edges(edges, 5, direction, weighted) for direction in (TO_FIRST, TO_SECOND)]
+    return [ops.sort_edges(edges, 5, direction, weighted, 0) for direction in (TO_FIRST, TO_SECOND)]
 
 
 # From edges on 5 vertices to the op's arguments.
 ARGUMENTS = {
-    "sort_edges": lambda edges: (edges, 5, TO_BOTH, False),
-    "sort_edges-weighted": lambda edges: (edges.int(), 5, TO_SECOND, True),
-    "neighbour_sum": lambda edges: (rows(edges), edges, None, None, None, rows(edges), TO_BOTH, False),
-    "neighbour_sum-sorted": lambda edges: (rows(edges), edges, *layouts(edges, False), None, None, TO_FIRST, False),
+    "sort_edges": lambda edges: (edges, 5, TO_BOTH, False, 0),
+    "sort_edges-weighted-clustered": lambda edges: (edges.int(), 5, TO_SECOND, True, 2),
+    "neighbour_sum": lambda edges: (rows(edges), edges, None, None, None, rows(edges), TO_BOTH, None, False),
+    "neighbour_sum-sorted": lambda edges: (
+        rows(edges),
+        edges,
+        *layouts(edges, False),
+        None,
+        None,
+        TO_FIRST,
+        len(edges),
+        False,
+    ),
     "neighbour_sum-mean": lambda edges: (
         rows(edges),
         edges,
@@ -35,6 +44,7 @@ ARGUMENTS = {
         weights(edges),
         None,
         TO_FIRST,
+        None,
         True,
     ),
     "edge_dots": lambda edges: (rows(edges), rows(edges), edges, TO_BOTH),

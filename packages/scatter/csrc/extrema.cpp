@@ -20,7 +20,8 @@ struct Extremum : Rows<T> {
   static constexpr Value kLowest =
       std::is_integral_v<T> ? std::numeric_limits<Value>::lowest() : -std::numeric_limits<Value>::infinity();
 
-  bool largest, nan_is_absent;
+  Value sign;  // 1 for a maximum, -1 for a minimum
+  bool nan_is_absent;
   int rows;
   Matrix<T> out;
   Matrix<int32_t> winners;  // one of these two at most
@@ -28,9 +29,9 @@ struct Extremum : Rows<T> {
 
   GEOMOPS_HD Value mirror(Value value) const {
     if constexpr (std::is_integral_v<T>) {
-      return largest ? value : ~value;
+      return sign > 0 ? value : ~value;
     } else {
-      return largest ? value : -value;
+      return sign * value;
     }
   }
 
@@ -81,8 +82,13 @@ Tensor find_extrema(const Backend& on, const Tensor& src, const GroupsArgument& 
   return dispatch_number(src.dtype, "src", [&](auto type) {
     using T = typename decltype(type)::type;
     Tensor out = empty(on, src.dtype, src.shape.with_rows(by.groups));
-    const Extremum<T> reducer{{src.matrix<const T>()}, largest, nan_is_absent, by.rows,
-                              out.matrix<T>(),         winners, wide_winners};
+    const Extremum<T> reducer{{src.matrix<const T>()},
+                              Wide<T>(largest ? 1 : -1),
+                              nan_is_absent,
+                              by.rows,
+                              out.matrix<T>(),
+                              winners,
+                              wide_winners};
     const RowWidth<T> width(src.columns(), reducer.matrix, reducer.out);
     reduce_segments(on, Grouping<Backend>::sorted(on, by).segments, width, reducer);
     return out;

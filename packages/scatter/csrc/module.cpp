@@ -10,7 +10,7 @@ PYBIND11_MODULE(_native, module) {
   GEOMOPS_DEF(module, Grouping, group_index, "index", "size");
   GEOMOPS_DEF(module, Grouping, group_csr, "indptr", "rows");
   GEOMOPS_DEF(module, Grouping, flatten_index, "index", "size");
-  GEOMOPS_DEF(module, Sums, sum, "src", "index", "out", "size", "mean", "deterministic");
+  GEOMOPS_DEF(module, Sums, sum, "src", "index", "out", "size", "mean");
   GEOMOPS_DEF(module, Sums, gather, "values", "index", "rows", "mean");
   GEOMOPS_DEF(module, Extrema, extremum, "src", "index", "size", "largest", "nan_is_absent", "wide");
   GEOMOPS_DEF(module, Extrema, extremum_values, "src", "index", "size", "largest", "nan_is_absent");

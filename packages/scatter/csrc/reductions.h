@@ -18,7 +18,7 @@ template <typename Backend>
 struct Sums {
   // (initial + sum), over the group's size if `mean`.
   static Tensor sum(const Backend& on, const Tensor& src, const Tensor& groups, const OptionalTensor& initial,
-                    std::optional<int64_t> size, bool mean, bool deterministic);
+                    std::optional<int64_t> size, bool mean);
   // The transpose of sum(): each row gets its group's value, over the group's size if `mean`.
   static Tensor gather(const Backend& on, const Tensor& values, const Tensor& groups, int64_t rows, bool mean);
 };

@@ -26,7 +26,7 @@ struct Gather {
 
 template <typename Backend>
 Tensor Sums<Backend>::sum(const Backend& on, const Tensor& src, const Tensor& groups, const OptionalTensor& initial,
-                          std::optional<int64_t> size, bool mean, bool deterministic) {
+                          std::optional<int64_t> size, bool mean) {
   const int channels = checked_channels(src, "src");
   const GroupsArgument by(groups, src.rows(), size);
   if (initial) require_like(*initial, "out", src.dtype, src.shape.with_rows(by.groups));
@@ -36,7 +36,7 @@ Tensor Sums<Backend>::sum(const Backend& on, const Tensor& src, const Tensor& gr
     const Sum<T> reducer{{src.matrix<const T>()}, {matrix_or_null<const T>(initial), mean}, out.matrix<T>()};
     const RowWidth<T> width(channels, reducer.matrix, reducer.result.initial, reducer.out);
     if constexpr (!std::is_integral_v<T>) {
-      if (by.is_raw() && !should_sort(on.device, by.rows, by.groups, channels, deterministic)) {
+      if (by.is_raw() && !should_sort(on.device, by.rows, by.groups, channels)) {
         accumulate(on, by.rows, by.groups, width, by.raw_slots(), reducer);
         return out;
       }

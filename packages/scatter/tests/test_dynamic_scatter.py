@@ -23,7 +23,8 @@ def random_coors(rows, device, dtype=torch.int32):
 @every_reduction
 @pytest.mark.parametrize("lowest", [0, -1], ids=["none_dropped", "some_dropped"])
 def test_200_000_random_points(how, lowest, device, assert_matches):
-    feats = (torch.rand(200_000, 3, device=device) * 100 - 50).requires_grad_()
+    # Distinct values, since torch shares the gradient of a tie.
+    feats = (torch.randperm(600_000, device=device).view(-1, 3) / 6000 - 50).requires_grad_()
     coors = torch.randint(lowest, 20, [200_000, 3], dtype=torch.int32, device=device)
     pooled, voxels = dynamic_scatter(feats, coors, how)
 

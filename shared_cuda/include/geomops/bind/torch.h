@@ -34,23 +34,33 @@ class Torch {
 
   py::object empty(Device device, Dtype dtype, const Shape& shape) {
     require(dtype != Dtype::other, "a result would have an unsupported dtype");
-    py::tuple sizes(shape.axes);
-    for (int axis = 0; axis < shape.axes; ++axis) PyTuple_SET_ITEM(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
-    PyObject* const args[] = {sizes.ptr(), dtypes_[static_cast<int>(dtype)].ptr(), device_object(device).ptr()};
-    return call(empty_, args, dtype_and_device_);
+    py::tuple sizes(shape.axes), strides(shape.axes);
+    int64_t stride = 1;
+    for (int axis = shape.axes - 1; axis >= 0; --axis) {
+      PyTuple_SET_ITEM(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+      PyTuple_SET_ITEM(strides.ptr(), axis, PyLong_FromLongLong(stride));
+      require(!__builtin_mul_overflow(stride, std::max<int64_t>(shape[axis], 1), &stride), "a result of shape ", shape,
+              " is too large");
+    }
+    PyObject* const args[] = {sizes.ptr(), strides.ptr(), dtypes_[static_cast<int>(dtype)].ptr(),
+                              device_object(device).ptr()};
+    // empty_strided parses its arguments in little more than half the time that empty does.
+    return call(empty_strided_, args, 2, dtype_and_device_);
   }
 
   // Unlike torch.empty, this is not filled in deterministic mode.
   py::object storage(Device device, int64_t bytes, void** data) {
     const py::int_ size(bytes);
     PyObject* const args[] = {size.ptr(), device_object(device).ptr()};
-    py::object storage = call(storage_type_, args, device_only_);
+    py::object storage = call(storage_type_, args, 1, device_only_);
     *data = data_pointer(storage);
     return storage;
   }
 
   // Asked at every call, which also makes a new Python thread adopt torch's setting.
   int threads() const { return get_num_threads_().cast<int>(); }
+
+  bool deterministic() const { return deterministic_().cast<bool>(); }
 
   CUstream_st* current_stream(Device device) const {
     void* stream = nullptr;
@@ -78,9 +88,8 @@ class Torch {
     return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(text));
   }
 
-  // One positional argument, then the keywords.
-  static py::object call(py::handle function, PyObject* const* args, py::handle keywords) {
-    PyObject* const result = PyObject_Vectorcall(function.ptr(), args, 1, keywords.ptr());
+  static py::object call(py::handle function, PyObject* const* args, int positional, py::handle keywords) {
+    PyObject* const result = PyObject_Vectorcall(function.ptr(), args, positional, keywords.ptr());
     if (!result) throw py::error_already_set();
     return py::reinterpret_steal<py::object>(result);
   }
@@ -145,7 +154,8 @@ class Torch {
 
   const py::object module_ = py::module_::import("torch"), cuda_ = module_.attr("cuda");
   const py::object tensor_type_ = module_.attr("Tensor"), storage_type_ = module_.attr("UntypedStorage");
-  const py::object empty_ = module_.attr("empty"), get_num_threads_ = module_.attr("get_num_threads");
+  const py::object empty_strided_ = module_.attr("empty_strided"), get_num_threads_ = module_.attr("get_num_threads");
+  const py::object deterministic_ = module_.attr("are_deterministic_algorithms_enabled");
   const py::object data_ptr_ = intern("data_ptr");
   const py::object dtype_and_device_ = py::make_tuple(intern("dtype"), intern("device"));
   const py::object device_only_ = py::make_tuple(intern("device"));

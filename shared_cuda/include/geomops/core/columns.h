@@ -188,19 +188,19 @@ struct PrefetchColumns {
   template <typename T>
   auto view(const Matrix<T>& matrix, int64_t row) const {
     constexpr int kLine = 64 / sizeof(T);
-    for (int column = 0; column < columns && column < 8 * kLine; column += kLine)
+    for (int column = 0; column < columns && column < 4 * kLine; column += kLine)
       __builtin_prefetch(&matrix(row, column), 0, 2);
     return Pack<std::remove_const_t<T>, kCount>{};
   }
 };
 
-// Calls body(columns) until a row is covered: a cache line of floats at a time, then the rest, kSpaced at a time.
+// Calls body(columns) until a row is covered: 64 columns at a time, then 16, then the rest, kSpaced at a time.
 template <int kSpaced = 4, typename T, typename Body>
 void for_columns(const RowWidth<T>& width, const Body& body) {
-  constexpr int kPacked = 16;
   int first = 0;
   if constexpr (RowWidth<T>::kWorthPacking) {
-    for (; width.adjacent && first + kPacked <= width.columns; first += kPacked) body(PackedColumns<kPacked>{first});
+    for (; width.adjacent && first + 64 <= width.columns; first += 64) body(PackedColumns<64>{first});
+    for (; width.adjacent && first + 16 <= width.columns; first += 16) body(PackedColumns<16>{first});
   }
   for (; first < width.columns; first += kSpaced) body(SpacedColumns<kSpaced>{first, 1, width.columns});
 }

@@ -16,6 +16,11 @@ enum class Dtype { float16, bfloat16, float32, float64, uint8, int8, int16, int3
 inline constexpr const char* kDtypeNames[] = {"float16", "bfloat16", "float32", "float64", "uint8",
                                               "int8",    "int16",    "int32",   "int64",   "bool"};
 
+inline int size_of(Dtype dtype) {
+  constexpr int kBytes[] = {2, 2, 4, 8, 1, 1, 2, 4, 8, 1, 0};
+  return kBytes[static_cast<int>(dtype)];
+}
+
 inline std::ostream& operator<<(std::ostream& out, Dtype dtype) {
   return out << (dtype == Dtype::other ? "an unsupported dtype" : kDtypeNames[static_cast<int>(dtype)]);
 }

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 
@@ -28,6 +29,7 @@ struct Chip {
   int multiprocessors;
   int shared_bytes;  // the most that one block may ask for
   int compiled_for;  // the architecture of the code that runs on it, such as 90; older PTX gives less
+  bool overlaps;     // whether launch() lets kernels overlap
 };
 
 namespace detail {
@@ -48,6 +50,10 @@ inline const Chip& chip(const Cuda& on) {
     check_cuda(cudaDeviceGetAttribute(&found.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, index));
     check_cuda(cudaFuncGetAttributes(&probe, detail::architecture_probe<>));
     found.compiled_for = probe.ptxVersion;
+    int driver;
+    check_cuda(cudaDriverGetVersion(&driver));
+    // Before CUDA 12.3, a graph cannot capture such launches.
+    found.overlaps = found.compiled_for >= 90 && std::min(driver, CUDART_VERSION) >= 12030;
     const std::lock_guard lock(mutex);
     if (!known[index]) chips[index] = found;
     known[index].store(true, std::memory_order_release);
@@ -92,7 +98,7 @@ void launch_with(const Cuda& on, const Grid& grid, cudaLaunchAttribute attribute
 template <auto kKernel, typename... Args>
 void launch(const Cuda& on, const Grid& grid, const Args&... args) {
   cudaLaunchAttribute overlap{};
-  if (chip(on).compiled_for >= 90) {
+  if (chip(on).overlaps) {
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
   }

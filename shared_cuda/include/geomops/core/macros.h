@@ -12,7 +12,7 @@
 #ifdef __CUDA_ARCH__
 #define GEOMOPS_UNROLL _Pragma("unroll")
 #elif !defined(__CUDACC__)
-#define GEOMOPS_UNROLL _Pragma("GCC unroll 4")
+#define GEOMOPS_UNROLL _Pragma("GCC unroll 8")
 #else
 #define GEOMOPS_UNROLL
 #endif

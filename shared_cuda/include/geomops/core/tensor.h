@@ -1,4 +1,4 @@
-// Tensors and scratch space. Their memory is the framework's, reached through the three functions in `host`.
+// Tensors and scratch space. Their memory is the framework's, reached through the functions in `host`.
 #pragma once
 
 #include <algorithm>
@@ -60,6 +60,8 @@ using Owner = std::unique_ptr<void, Release>;
 
 Tensor allocate_tensor(Device device, Dtype dtype, const Shape& shape);
 Owner allocate_bytes(Device device, int64_t bytes, void** data);
+// Whether the user has asked for results that repeat bit for bit.
+bool is_deterministic();
 
 }  // namespace host
 

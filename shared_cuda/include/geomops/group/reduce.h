@@ -14,6 +14,7 @@
 
 #ifdef __CUDACC__
 #include "geomops/group/reduce_cuda.cuh"
+#include "geomops/group/reduce_short_cuda.cuh"
 #else
 #include "geomops/group/reduce_cpu.h"
 #endif

@@ -1,4 +1,4 @@
-// A segmented reduction on the CPU. A thread walks a tile, once for each cache line of its rows, and leaves its last
+// A segmented reduction on the CPU. A thread walks a tile, once for each part of its rows, and leaves its last
 // group as a tail whether or not that goes on. See reduce.h.
 #pragma once
 
@@ -52,6 +52,13 @@ void reduce_segments(const Cpu& on, const Segments& segments, const RowWidth<T>&
   for_items(on, Ranges(on, segments.groups), [=](int64_t group) {
     if (segments.size(group) == 0) for_walkers([&](const auto& walker) { walker.finish(group, walker.identity()); });
   });
+}
+
+// A bound on the groups' sizes gains the CPU nothing.
+template <typename T, typename Reducer>
+void reduce_bounded_segments(const Cpu& on, const Segments& segments, int, const RowWidth<T>& width,
+                             const Reducer& reducer) {
+  reduce_segments(on, segments, width, reducer);
 }
 
 }  // namespace geomops

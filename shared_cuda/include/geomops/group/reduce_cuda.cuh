@@ -151,12 +151,12 @@ __global__ void __launch_bounds__(Teams::kThreads)
   }
 }
 
-// Slots for each team: 32, or fewer if that would leave the chip short of blocks.
+// Slots for each team: 24, or fewer if that would leave the chip short of blocks.
 template <typename State>
 int choose_stretch(int slots, const Teams& teams) {
   constexpr int64_t kEnoughBlocks = 1024;
   const int64_t to_fill_chip = int64_t{slots} * teams.chunks / (teams.count * kEnoughBlocks);
-  const int64_t wanted = std::max(std::clamp<int64_t>(to_fill_chip, kRowsInFlight, 32),
+  const int64_t wanted = std::max(std::clamp<int64_t>(to_fill_chip, kRowsInFlight, 24),
                                   Tiles<State>::least_length(teams.columns) / teams.count);
   return std::min<int64_t>(wanted, kMaxTileLength / teams.count) / kRowsInFlight * kRowsInFlight;
 }

@@ -52,7 +52,8 @@ struct SortBlock {
   __device__ void count(const Slot* from) const {
     for (int bin = threadIdx.x; bin < digits.bins(); bin += kThreads) shared.bins[bin] = 0;
     __syncthreads();
-    for (int first = begin + threadIdx.x; first < end; first += kTile) {
+    // Last tile first, which leaves in the cache the tiles that move() starts with.
+    for (int first = begin + (end - begin - 1) / kTile * kTile + threadIdx.x; first >= begin; first -= kTile) {
       uint32_t keys[kItems];
 #pragma unroll
       for (int i = 0; i < kItems; ++i) keys[i] = first + i * kThreads < end ? from[first + i * kThreads].group : 0;

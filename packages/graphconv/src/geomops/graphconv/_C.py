@@ -13,8 +13,8 @@ __all__ = ["gather_scatter"]
 
 def gather_scatter(input: Tensor, edges: Tensor, directed: bool, backward: bool) -> Tensor:
     """The neighbour sum of ``[V, D]`` rows over ``[E, 2]`` edges, without autograd. `backward` swaps their columns."""
-    pairs, _, _, direction = read_graph(input, edges, directed)
+    pairs, _, _, direction, _ = read_graph(input, edges, directed)
     with torch.no_grad():
         return _ops.neighbour_sum(
-            input, pairs, None, None, None, None, _ops.REVERSED[direction] if backward else direction, False
+            input, pairs, None, None, None, None, _ops.REVERSED[direction] if backward else direction, None, False
         )

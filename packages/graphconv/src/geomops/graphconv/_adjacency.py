@@ -13,6 +13,8 @@ from ._runtime import require_dtype, require_tensor
 
 INTEGERS = (torch.int64, torch.int32)
 _FORMAT_VERSION = 1
+# A graph whose rows may not fit in the cache is summed cluster by cluster: see csrc/sorting.cpp.
+_CACHED_VERTS, _CLUSTER_HOPS = 100_000, 8
 
 
 def check_edges(edges: Tensor) -> None:
@@ -51,8 +53,13 @@ class Adjacency:
         self._edges = edges.clone(memory_format=torch.contiguous_format)
         self._num_verts, self._directed = int(num_verts), bool(directed)
 
+        # The most rows that a vertex receives or sends. A low bound allows a simpler kernel.
+        ends = self._edges.unbind(1) if directed else [self._edges.flatten()]
+        self._longest = max(int(each.bincount(minlength=1).max()) for each in ends)
+        hops = _CLUSTER_HOPS if num_verts > _CACHED_VERTS else 0
+
         def sort(direction: int, weighted: bool) -> Tensor:
-            return _ops.sort_edges(self._edges, self._num_verts, direction, weighted)
+            return _ops.sort_edges(self._edges, self._num_verts, direction, weighted, hops)
 
         # For plain sums and for weighted ones: the layout, and the reversed layout if it differs.
         self._layouts: list[tuple[Tensor, Tensor | None]] = [

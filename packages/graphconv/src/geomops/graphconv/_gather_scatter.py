@@ -9,25 +9,25 @@ from . import _ops
 from ._adjacency import Adjacency, check_edges
 from ._runtime import FLOATING, require_dtype, require_same_device, require_tensor
 
-Graph = tuple[Tensor, Tensor | None, Tensor | None, int]
+Graph = tuple[Tensor, Tensor | None, Tensor | None, int, int | None]
 
 
 def read_graph(input: Tensor, edges: Tensor | Adjacency, directed: bool | None, weighted: bool = False) -> Graph:
-    """Checks the arguments. Returns the edges, their layout and reversed layout if known, and the direction."""
+    """Checks the arguments. Returns `neighbour_sum`'s edges, two layouts, direction and longest."""
     require_tensor(input, "input")
     if input.dim() != 2:
         raise ValueError("input can only have 2 dimensions.")
     if not isinstance(edges, Adjacency):
         check_edges(edges)
         require_dtype(input, "input", FLOATING)
-        return edges, None, None, _ops.TO_FIRST if directed else _ops.TO_BOTH
+        return edges, None, None, _ops.TO_FIRST if directed else _ops.TO_BOTH, None
     require_dtype(input, "input", FLOATING)
     if directed is not None and bool(directed) != edges._directed:
         raise ValueError(f"directed is {directed}, but the Adjacency was built with directed={edges._directed}")
     if input.shape[0] != edges._num_verts:
         raise ValueError(f"input has {input.shape[0]} rows, expected the Adjacency's {edges._num_verts} vertices")
     layout, reversed_layout = edges._layouts[1 if weighted else 0]
-    return edges._edges, layout, reversed_layout, _ops.TO_FIRST if edges._directed else _ops.TO_BOTH
+    return edges._edges, layout, reversed_layout, _ops.TO_FIRST if edges._directed else _ops.TO_BOTH, edges._longest
 
 
 def gather_scatter(
@@ -52,7 +52,7 @@ def gather_scatter(
     Returns:
         ``[V, D]``, with 0 for a vertex that receives nothing.
     """
-    pairs, layout, reversed_layout, direction = read_graph(input, edges, directed, weights is not None)
+    pairs, layout, reversed_layout, direction, longest = read_graph(input, edges, directed, weights is not None)
     if reduce not in ("sum", "mean"):
         raise ValueError(f"reduce is {reduce!r}, expected 'sum' or 'mean'")
     if weights is not None:
@@ -62,12 +62,14 @@ def gather_scatter(
         require_dtype(weights, "weights", (input.dtype,))
         if weights.shape != pairs.shape[:1]:
             raise ValueError(f"weights has shape {list(weights.shape)}, expected [{pairs.shape[0]}], one for each edge")
-    return _ops.neighbour_sum(input, pairs, layout, reversed_layout, weights, None, direction, reduce == "mean")
+    return _ops.neighbour_sum(
+        input, pairs, layout, reversed_layout, weights, None, direction, longest, reduce == "mean"
+    )
 
 
 def gather_scatter_python(input: Tensor, edges: Tensor | Adjacency, directed: bool | None = None) -> Tensor:
     """The sum of `gather_scatter` from ordinary PyTorch operations: slower, but it runs on any device."""
-    pairs, _, _, direction = read_graph(input, edges, directed)
+    pairs, _, _, direction, _ = read_graph(input, edges, directed)
     require_same_device(pairs, "edges", input, "input")
     receivers, senders = pairs.long().unbind(1)
     if direction == _ops.TO_BOTH:

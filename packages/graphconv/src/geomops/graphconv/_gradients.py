@@ -17,7 +17,7 @@ def _over_degree(grad: Tensor, edges: Tensor, layout: Tensor | None, weighted: b
     """Each row over the number of terms that its vertex receives."""
     one = grad.new_ones((), dtype=torch.promote_types(grad.dtype, torch.float32))
     ones, weights = one.expand(grad.shape[0], 1), one.expand(edges.shape[0]) if weighted else None
-    degree = _ops.neighbour_sum(ones, edges, layout, None, weights, None, direction, False)
+    degree = _ops.neighbour_sum(ones, edges, layout, None, weights, None, direction, None, False)
     return (grad / degree.clamp(min=1)).to(grad.dtype)
 
 
@@ -33,27 +33,30 @@ class NeighbourSum(Function):
         weights: Tensor | None,
         base: Tensor | None,
         direction: int,
+        longest: int | None,
         mean: bool,
     ) -> Tensor:
         if layout is None:
             layout = _ops.layout_if_worthwhile(input, edges, direction, weights is not None)
         ctx.save_for_backward(edges, layout, reversed_layout, weights, input if ctx.needs_input_grad[4] else None)
-        ctx.settings = direction, mean
-        return _ops.neighbour_sum(input, edges, layout, None, weights, base, direction, mean)
+        ctx.settings = direction, longest, mean
+        return _ops.neighbour_sum.rerun(ctx, input, edges, layout, None, weights, base, direction, longest, mean)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         edges, layout, reversed_layout, weights, input = ctx.saved_tensors
-        direction, mean = ctx.settings
+        direction, longest, mean = ctx.settings
         needs = ctx.needs_input_grad
         if mean:
             grad = _over_degree(grad, edges, layout, weights is not None, direction)
         grad_input = None
         if needs[0]:
             layouts = (layout, None) if direction == _ops.TO_BOTH else (reversed_layout, layout)
-            grad_input = _ops.neighbour_sum(grad, edges, *layouts, weights, None, _ops.REVERSED[direction], False)
+            grad_input = _ops.neighbour_sum(
+                grad, edges, *layouts, weights, None, _ops.REVERSED[direction], longest, False
+            )
         grad_weights = _ops.edge_dots(grad, input, edges, direction) if needs[4] else None
-        return grad_input, None, None, None, grad_weights, grad if needs[5] else None, None, None
+        return grad_input, None, None, None, grad_weights, grad if needs[5] else None, None, None, None
 
 
 @_ops.edge_dots.differentiate_with
@@ -62,13 +65,13 @@ class EdgeDots(Function):
     def forward(ctx: Any, receivers: Tensor, senders: Tensor, edges: Tensor, direction: int) -> Tensor:
         ctx.save_for_backward(receivers, senders, edges)
         ctx.direction = direction
-        return _ops.edge_dots(receivers, senders, edges, direction)
+        return _ops.edge_dots.rerun(ctx, receivers, senders, edges, direction)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         receivers, senders, edges = ctx.saved_tensors
 
         def send(rows: Tensor, direction: int) -> Tensor:
-            return _ops.neighbour_sum(rows, edges, None, None, grad, None, direction, False)
+            return _ops.neighbour_sum(rows, edges, None, None, grad, None, direction, None, False)
 
         return send(senders, ctx.direction), send(receivers, _ops.REVERSED[ctx.direction]), None, None

@@ -47,11 +47,11 @@ class GraphConv(nn.Module):
             # Through both layers, so that every parameter gets a gradient.
             nothing = verts.reshape(0, self.input_dim).to(self.w0.weight)
             return self.w0(nothing) + self.w1(nothing)
-        pairs, layout, reversed_layout, direction = read_graph(verts, edges, self.directed)
+        pairs, layout, reversed_layout, direction, longest = read_graph(verts, edges, self.directed)
         if verts.shape[1] != self.input_dim:
             raise ValueError(f"verts has shape {list(verts.shape)}, expected [V, {self.input_dim}]")
         own = self.w0(verts)
-        return _ops.neighbour_sum(self.w1(verts), pairs, layout, reversed_layout, None, own, direction, False)
+        return _ops.neighbour_sum(self.w1(verts), pairs, layout, reversed_layout, None, own, direction, longest, False)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.input_dim} -> {self.output_dim}, directed={self.directed})"

@@ -22,42 +22,30 @@ def _terms(edges: Tensor, direction: int) -> int:
     return edges.shape[0] * (2 if direction == TO_BOTH else 1)
 
 
-@_library.op("sort_edges(Tensor edges, SymInt verts, int direction, bool weighted) -> Tensor", _native.sort_edges)
-def sort_edges(edges: Tensor, verts: int, direction: int, weighted: bool) -> Tensor:
-    return edges.new_empty(2 * _terms(edges, direction) + verts + 1, dtype=torch.int32)
+@_library.op(
+    "sort_edges(Tensor edges, SymInt verts, int direction, bool weighted, int hops) -> Tensor", _native.sort_edges
+)
+def sort_edges(edges: Tensor, verts: int, direction: int, weighted: bool, hops: int) -> Tensor:
+    return edges.new_empty(2 * _terms(edges, direction) + verts * (2 if hops > 0 else 1) + 1, dtype=torch.int32)
 
 
 def layout_if_worthwhile(input: Tensor, edges: Tensor, direction: int, weighted: bool) -> Tensor | None:
-    """Sorts the edges, unless the sum is too small or narrow to repay it. Symbolic sizes count as large."""
+    """The layout that `neighbour_sum` would make for itself, for keeping. Symbolic sizes count as worth sorting."""
     verts, channels = input.shape
-    terms = _terms(edges, direction)
-    if type(terms) is type(verts) is type(channels) is int:
-        deterministic = torch.are_deterministic_algorithms_enabled()
-        if not _native.should_sort(input.get_device(), terms, verts, channels, deterministic):
-            return None
-    return sort_edges(edges, verts, direction, weighted)
+    terms, device = _terms(edges, direction), input.get_device()
+    if not type(terms) is type(verts) is type(channels) is int:
+        return sort_edges(edges, verts, direction, weighted, 0)
+    if not _native.should_sort(device, terms, verts, channels):
+        return None
+    hops = _native.cluster_hops(device, verts, channels * input.element_size())
+    return sort_edges(edges, verts, direction, weighted, hops)
 
 
-def _neighbour_sum(
-    input: Tensor,
-    edges: Tensor,
-    layout: Tensor | None,
-    reversed_layout: Tensor | None,
-    weights: Tensor | None,
-    base: Tensor | None,
-    direction: int,
-    mean: bool,
-) -> Tensor:
-    if layout is None:
-        layout = layout_if_worthwhile(input, edges, direction, weights is not None)
-    return _native.neighbour_sum(input, edges, layout, weights, base, direction, mean)
-
-
-# `reversed_layout` is only carried, for the gradient of a directed sum. `base` and `mean` exclude each other.
+# `base` and `mean` exclude each other.
 @_library.op(
     "neighbour_sum(Tensor input, Tensor edges, Tensor? layout, Tensor? reversed_layout, Tensor? weights, Tensor? base,"
-    " int direction, bool mean) -> Tensor",
-    _neighbour_sum,
+    " int direction, int? longest, bool mean) -> Tensor",
+    _native.neighbour_sum,
 )
 def neighbour_sum(input: Tensor, *_: object) -> Tensor:
     return input.new_empty(input.shape)

@@ -19,7 +19,7 @@ class GroupSum(Function):
     def forward(ctx: Any, src: Tensor, groups: Tensor, initial: Tensor | None, size: int | None, mean: bool) -> Tensor:
         ctx.save_for_backward(groups)
         ctx.rows, ctx.mean = src.shape[0], mean
-        return _ops.group_sum(src, groups, initial, size, mean)
+        return _ops.group_sum.rerun(ctx, src, groups, initial, size, mean)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -38,7 +38,7 @@ class Gather(Function):
     def forward(ctx: Any, values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
         ctx.save_for_backward(groups)
         ctx.size, ctx.mean = values.shape[0], mean
-        return _ops.gather(values, groups, rows, mean)
+        return _ops.gather.rerun(ctx, values, groups, rows, mean)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -75,11 +75,12 @@ class Route(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, groups: Tensor, winners: Tensor, rows: int) -> Tensor:
         ctx.save_for_backward(winners)
-        return _ops.route(values, groups, winners, rows)
+        return _ops.route.rerun(ctx, values, groups, winners, rows)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        return _take(grad, *ctx.saved_tensors, absent=0), None, None, None
+        (winners,) = ctx.saved_tensors
+        return _take(grad, winners, absent=0), None, None, None
 
 
 def _take(src: Tensor, winners: Tensor, absent: int) -> Tensor:
@@ -111,7 +112,7 @@ class Product(Function):
     @staticmethod
     def forward(ctx: Any, src: Tensor, groups: Tensor, size: int) -> Tensor:
         ctx.save_for_backward(src, groups)
-        return _ops.product(src, groups, size)
+        return _ops.product.rerun(ctx, src, groups, size)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -124,7 +125,7 @@ class Product(Function):
 class Softmax(Function):
     @staticmethod
     def forward(ctx: Any, src: Tensor, groups: Tensor, size: int) -> Tensor:
-        result = _ops.softmax(src, groups, size)
+        result = _ops.softmax.rerun(ctx, src, groups, size)
         ctx.save_for_backward(result, groups)
         ctx.size = size
         return result
@@ -142,7 +143,7 @@ class SoftmaxGradient(Function):
     def forward(ctx: Any, grad: Tensor, result: Tensor, groups: Tensor, size: int) -> Tensor:
         ctx.save_for_backward(grad, result, groups)
         ctx.size = size
-        return _ops.softmax_gradient(grad, result, groups, size)
+        return _ops.softmax_gradient.rerun(ctx, grad, result, groups, size)
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> Gradients:

@@ -6,6 +6,8 @@ The headers in ``csrc`` say what each computes. ``groups`` is a raw int64 index 
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -38,7 +40,7 @@ def _group_rows(coors: Tensor) -> tuple[Tensor, Tensor]:
 
 @_library.op("group_rows(Tensor coors) -> (Tensor, Tensor)", _group_rows)
 def group_rows(coors: Tensor) -> tuple[Tensor, Tensor]:
-    groups = torch.library.get_ctx().new_dynamic_size()
+    groups: Any = torch.library.get_ctx().new_dynamic_size()
     return coors.new_empty((groups, coors.shape[1])), _layout(coors, coors.shape[0], groups)
 
 
@@ -58,11 +60,7 @@ def flatten_index(index: Tensor, size: int) -> Tensor:
     return index.new_empty(index.numel())
 
 
-def _sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int | None, mean: bool) -> Tensor:
-    return _native.sum(src, groups, initial, size, mean, torch.are_deterministic_algorithms_enabled())
-
-
-@_library.op("group_sum(Tensor src, Tensor groups, Tensor? initial, SymInt? size, bool mean) -> Tensor", _sum)
+@_library.op("group_sum(Tensor src, Tensor groups, Tensor? initial, SymInt? size, bool mean) -> Tensor", _native.sum)
 def group_sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int | None, mean: bool) -> Tensor:
     return _with_rows(src, _size(src, groups, size))
 

@@ -36,7 +36,7 @@ void launch_mma(const Cuda& on, const Product<T, V>& product) {
   if constexpr (std::is_same_v<T, V>) {
     switch (family_of(product.geometry)) {
       case Family::kLargeDilated:
-        return run(ForwardTiling<Chunk<21, 2>, 2, 32, 7, 2 * kSector, 1, 3, 2>{});
+        return run(ForwardTiling<Chunk<21, 2>, 2, 32, 7, 2 * kSector, 1, 2, 2>{});
       case Family::kDilated:
         return run(ForwardTiling<Chunk<13, 2>, 2, 32, 9, kSector, 1, 4, 2>{});
       case Family::kFlat:

@@ -23,7 +23,7 @@ constexpr int divisor_up_to(int number, int limit) {
 }
 
 // A walk lays a block's threads out as a brick of kPlanes x kRows x kColumns elements, which steps through a tile.
-// In this one, neighbouring lanes take neighbouring runs of kBytes along a row.
+// In this one, neighbouring lanes take neighbouring runs of kBytes along a row, which are read whole or singly.
 template <typename Tile, int kThreads, int kWalkBytes, bool kWalkSingly = false>
 struct RowWalk {
   static constexpr bool kSingly = kWalkSingly, kAlongRows = true;
@@ -120,56 +120,46 @@ class Loader {
     body(RowWalk<Tile, kThreads, 4>{});
   }
 
-  // Calls visit(index, target, source, exists, column) for each of this thread's copies in a row.
-  template <typename Walk, typename Visit>
-  __device__ __forceinline__ void walk_row(int row, T* target, const T* plane_source, const Visit& visit) const {
-    int index = 0;
-#pragma unroll
-    for (int plane = 0; plane < Tile::kPlanes; plane += Walk::kPlanes) {
-      if (plane + Walk::kPlanes > Tile::kPlanes && target_ >= (Tile::kPlanes - plane) * Tile::kPitch) break;
-      const bool exists = kPlanesAreChannels ? plane < mine_.planes.end : mine_.planes.has(plane) & mine_.rows.has(row);
-      const T* source = plane_source;
-#pragma unroll
-      for (int column = 0; column < Tile::kColumns; column += Walk::kColumns) {
-        visit(index++, target + Tile::offset(plane, 0, column), source, exists, column);
-        source += Walk::kColumns * layout_.column_stride;
-      }
-      plane_source += Walk::kPlanes * layout_.plane_stride;
-    }
-  }
-
-  // 16-bit values that are not adjacent in the tensor cannot be copied in the background. They pass through
-  // registers, with all loads ahead of the first store, and are paired up on the way.
-  template <typename Walk>
-  __device__ __forceinline__ void pair_up_row(int row, T* target, const T* source) const {
-    constexpr int kBytes = Walk::kSingly ? 2 : 4;
-    uint2 loaded[ceil_div(Tile::kPlanes, Walk::kPlanes) * (Tile::kColumns / Walk::kColumns)] = {};
-    walk_row<Walk>(row, target, source, [&](int index, T*, const T* from, bool exists, int column) {
-      loaded[index].x = load_or_zero<kBytes>(from, exists & mine_.columns.has(column));
-      loaded[index].y = load_or_zero<kBytes>(from + layout_.column_stride, exists & mine_.columns.has(column + 1));
-    });
-    walk_row<Walk>(row, target, source, [&](int index, T* to, const T*, bool, int) {
-      const uint2 pixels = loaded[index];
-      *reinterpret_cast<uint32_t*>(to) = __byte_perm(pixels.x, pixels.y, 0x5410);
-      if (!Walk::kSingly) *reinterpret_cast<uint32_t*>(to + Tile::kPitch) = __byte_perm(pixels.x, pixels.y, 0x7632);
-    });
-  }
-
   template <typename Walk>
   __device__ __forceinline__ void load(Tile& tile) const {
     if (Walk::kBusy < kThreads && threadIdx.x >= Walk::kBusy) return;
     const T* source = mine_.origin;
 #pragma unroll 1
     for (int row = 0; row < Tile::kRows; row += Walk::kRows, source += Walk::kRows * layout_.row_stride) {
-      if (kPlanesAreChannels && !mine_.rows.has(row)) continue;
-      T* const target = tile.at(0, row, 0) + target_;
-      if constexpr (sizeof(T) == 2 && (Walk::kSingly || !Walk::kAlongRows)) {
-        pair_up_row<Walk>(row, target, source);
-      } else {
-        walk_row<Walk>(row, target, source, [&](int, T* to, const T* from, bool exists, int column) {
-          ptx::copy_async<Walk::kBytes>(to, from, exists & mine_.columns.has(column));
-        });
+      const bool exists = mine_.rows.has(row);
+      if (exists || !kPlanesAreChannels) load_row<Walk>(tile.at(0, row, 0) + target_, source, exists);
+    }
+  }
+
+  template <typename Walk>
+  __device__ __forceinline__ void load_row(T* target, const T* plane_source, bool row_exists) const {
+#pragma unroll
+    for (int plane = 0; plane < Tile::kPlanes; plane += Walk::kPlanes) {
+      // The last brick may overhang the tile.
+      if (plane + Walk::kPlanes > Tile::kPlanes && target_ >= (Tile::kPlanes - plane) * Tile::kPitch) break;
+      const bool exists = kPlanesAreChannels ? plane < mine_.planes.end : mine_.planes.has(plane) & row_exists;
+      const T* source = plane_source;
+#pragma unroll
+      for (int column = 0; column < Tile::kColumns; column += Walk::kColumns) {
+        copy<Walk>(target + Tile::offset(plane, 0, column), source, exists, column);
+        source += Walk::kColumns * layout_.column_stride;
       }
+      plane_source += Walk::kPlanes * layout_.plane_stride;
+    }
+  }
+
+  // 16-bit neighbours that are apart in the tensor cannot be copied in the background, and pair up in registers.
+  template <typename Walk>
+  __device__ __forceinline__ void copy(T* target, const T* source, bool exists, int column) const {
+    if constexpr (sizeof(T) == 2 && (Walk::kSingly || !Walk::kAlongRows)) {
+      constexpr int kBytes = Walk::kSingly ? 2 : 4;
+      const uint32_t left = load_or_zero<kBytes>(source, exists & mine_.columns.has(column));
+      const uint32_t right =
+          load_or_zero<kBytes>(source + layout_.column_stride, exists & mine_.columns.has(column + 1));
+      *reinterpret_cast<uint32_t*>(target) = __byte_perm(left, right, 0x5410);
+      if (!Walk::kSingly) *reinterpret_cast<uint32_t*>(target + Tile::kPitch) = __byte_perm(left, right, 0x7632);
+    } else {
+      ptx::copy_async<Walk::kBytes>(target, source, exists & mine_.columns.has(column));
     }
   }
 

@@ -41,9 +41,10 @@ struct SpreadLabels {
 
 struct LabelSlots {
   const int* labels;
+  int shift;
 
   GEOMOPS_HD Slot operator()(int64_t vertex) const {
-    return {static_cast<uint32_t>(labels[vertex]), static_cast<int>(vertex)};
+    return {static_cast<uint32_t>(labels[vertex] >> shift), static_cast<int>(vertex)};
   }
 };
 
@@ -67,7 +68,9 @@ Scratch<int> cluster(const Backend& on, const Edges& edges, int hops, int* verti
   parallel_for(on, edges.verts, OwnLabels{from, to});
   for (int hop = 0; hop < hops; ++hop, std::swap(from, to))
     parallel_for(on, edges.count, SpreadLabels{edges, from, to});
-  sort_slots(on, edges.verts, edges.verts, LabelSlots{from}, sorted.data());
+  // After two hops, the vertices of 1,024 labels still fit in the cache together, and that saves the sort a pass.
+  const int shift = hops <= 2 ? 10 : 0;
+  sort_slots(on, edges.verts, edges.verts >> shift, LabelSlots{from, shift}, sorted.data());
   parallel_for(on, edges.verts, RankVertices{sorted.data(), vertices, ranks.data()});
   return ranks;
 }

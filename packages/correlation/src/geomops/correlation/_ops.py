@@ -93,7 +93,7 @@ class _Correlate(Function):
     def forward(ctx: Any, input1: Tensor, input2: Tensor, settings: Sequence[int]) -> Tensor:
         ctx.save_for_backward(input1, input2)
         ctx.settings = settings
-        return correlate(input1, input2, settings)
+        return correlate.rerun(ctx, input1, input2, settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -114,7 +114,7 @@ class _CorrelateBackward(Function):
         ctx.save_for_backward(grad, input1, input2)
         ctx.set_materialize_grads(False)
         ctx.settings, ctx.wanted = settings, (want1, want2)
-        return correlate_backward(grad, input1, input2, settings, want1, want2)
+        return correlate_backward.rerun(ctx, grad, input1, input2, settings, want1, want2)
 
     @staticmethod
     def backward(ctx: Any, along1: Tensor | None, along2: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -41,6 +41,16 @@ def require_dtype(tensor: Tensor, name: str, allowed: tuple[torch.dtype, ...]) -
         raise ValueError(f"{name} is {tensor.dtype}, expected {' or '.join([str(each) for each in allowed])}")
 
 
+def require_integer(value: object, name: str) -> None:
+    if not isinstance(value, int) and not hasattr(value, "__index__"):
+        raise TypeError(f"{name} is a {type(value).__name__}, expected an int")
+
+
+def require_device(device: object) -> None:
+    if not isinstance(device, torch.device | str | int):
+        raise TypeError(f"device is {device!r}, expected a device")
+
+
 def require_same_device(tensor: Tensor, name: str, other: Tensor, other_name: str) -> None:
     if tensor.device != other.device:
         raise RuntimeError(f"{name} is on {tensor.device}, expected the same device as {other_name}, {other.device}")

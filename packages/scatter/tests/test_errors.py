@@ -5,7 +5,7 @@ from math import inf, nan
 import pytest
 import torch
 
-from geomops.scatter import Groups, dynamic_scatter, scatter, scatter_softmax, segment_csr, voxelization
+from geomops.scatter import Groups, dynamic_scatter, scatter, scatter_softmax, scatter_sum, segment_csr, voxelization
 
 UNIT = [1, 1, 1], [0, 0, 0, 4, 4, 4]
 
@@ -207,3 +207,16 @@ def test_a_bad_index_on_cuda_is_a_device_assertion(statement, run_python):
     """)
     assert result.returncode != 0
     assert "device-side assert" in result.stderr
+
+
+def test_a_count_that_is_not_an_integer_is_named():
+    points, index = torch.zeros(2, 3), torch.tensor([0, 1])
+    with pytest.raises(TypeError, match="dim_size is a float"):
+        scatter_sum(points, index, 0, dim_size=2.0)
+    with pytest.raises(TypeError, match="max_points is a float"):
+        voxelization(points, [1, 1, 1], [0, 0, 0, 4, 4, 4], 3.0)
+
+
+def test_groups_move_only_to_a_device():
+    with pytest.raises(TypeError, match="expected a device"):
+        Groups(torch.tensor([0, 1])).to(torch.float32)

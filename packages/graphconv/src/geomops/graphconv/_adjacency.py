@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _ops
-from ._runtime import require_dtype, require_tensor
+from ._runtime import require_device, require_dtype, require_integer, require_tensor
 
 INTEGERS = (torch.int64, torch.int32)
 _FORMAT_VERSION = 1
@@ -28,7 +27,8 @@ def check_edges(edges: Tensor) -> None:
 
 def _check_vertices(rows: Tensor, name: str, num_verts: int) -> None:
     """Waits for the device, so that a bad row is an exception there too."""
-    if operator.index(num_verts) < 0:
+    require_integer(num_verts, "num_verts")
+    if num_verts < 0:
         raise ValueError(f"num_verts is {num_verts}, expected 0 or more")
     bad = ((rows < 0) | (rows.long() >= num_verts)).any(1).nonzero()
     if len(bad) > 0:
@@ -104,8 +104,7 @@ class Adjacency:
 
     def to(self, device: torch.device | str | int) -> Adjacency:
         """The same graph on `device`."""
-        if not isinstance(device, torch.device | str | int):
-            raise TypeError(f"device is {device!r}, expected a device")
+        require_device(device)
         edges = self._edges.to(device)
         if edges is self._edges:
             return self

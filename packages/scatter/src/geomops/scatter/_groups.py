@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import _ops
 from ._index import size_of
-from ._runtime import FLOATING, require_dtype, require_same_device
+from ._runtime import FLOATING, require_device, require_dtype, require_same_device
 
 INTEGERS = (torch.int32, torch.int64)
 _FORMAT_VERSION = 1
@@ -99,6 +99,7 @@ class Groups:
 
     def to(self, device: torch.device | str | int) -> Groups:
         """The same groups on `device`."""
+        require_device(device)
         layout = self._layout.to(device)
         if layout is self._layout:
             return self

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import _ops
 from ._rows import NUMBERS, Rows, check_out, expand
-from ._runtime import FLOATING, require_dtype, require_same_device
+from ._runtime import FLOATING, require_dtype, require_integer, require_same_device
 
 _INDEX = (torch.int64,)
 
@@ -15,6 +15,7 @@ _INDEX = (torch.int64,)
 def size_of(index: Tensor, dim_size: int | None) -> int:
     """The number of groups. Without `dim_size` this waits for the device."""
     if dim_size is not None:
+        require_integer(dim_size, "dim_size")
         if type(dim_size) is int and dim_size < 0:
             raise ValueError(f"dim_size is {dim_size}, expected 0 or more")
         return dim_size.item() if isinstance(dim_size, Tensor) else dim_size

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from . import _ops
-from ._runtime import FLOATING, require_dtype
+from ._runtime import FLOATING, require_dtype, require_integer
 
 
 def _numbers(values: Sequence[float], name: str, count: int) -> list[float]:
@@ -57,6 +57,8 @@ def voxelization(
     if points.dim() != 2 or points.shape[1] < 3:
         raise ValueError(f"points has shape {list(points.shape)}, expected [N, F] with F >= 3")
     grid = _numbers(voxel_size, "voxel_size", 3), _numbers(coors_range, "coors_range", 6)
+    require_integer(max_points, "max_points")
+    require_integer(max_voxels, "max_voxels")
     if max_points == -1 or max_voxels == -1:
         return _ops.find_cells(points, *grid)
     return _ops.fill_voxels(points, *grid, max_points, max_voxels)

@@ -16,6 +16,7 @@
 #include "geomops/core/launch.cuh"
 #include "geomops/group/digits.h"
 #include "geomops/group/segments.h"
+#include "geomops/ptx/prefetch.cuh"
 
 namespace geomops::detail {
 
@@ -24,6 +25,7 @@ struct SortBlock {
   static constexpr int kMaxBits = 10, kMaxBins = 1 << kMaxBits;  // two bins a thread
   static constexpr int kItems = 14, kTile = kThreads * kItems;   // the most that fits sm_75's shared memory
   static constexpr int kBlocksPerWarp = 12, kMaxBlocks = kWarps * kBlocksPerWarp;
+  static constexpr int kSlotsPerLine = 128 / sizeof(Slot);
   using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
   struct Shared {
@@ -99,7 +101,11 @@ struct SortBlock {
     const int lower = exclusive_sum(total.x + total.y);
     next.x += lower;
     next.y += lower + total.x;
-    for (int first = begin; first < end; first += kTile) move_tile(from + first, min(kTile, end - first), to, next);
+    for (int first = begin; first < end; first += kTile) {
+      const int ahead = threadIdx.x * kSlotsPerLine;
+      if (ahead < min(kTile, end - first - kTile)) ptx::prefetch_to_l2(from + first + kTile + ahead);
+      move_tile(from + first, min(kTile, end - first), to, next);
+    }
   }
 
  private:
@@ -108,6 +114,11 @@ struct SortBlock {
   __device__ int exclusive_sum(int value) const {
     Scan(shared.scan).ExclusiveSum(value, value);
     return value;
+  }
+
+  // For a slot's last reading, so that the cache keeps the slots being written instead.
+  __device__ static Slot load_once(const Slot* slot) {
+    return bit_cast<Slot>(__ldcs(reinterpret_cast<const uint2*>(slot)));
   }
 
   // How many slots of this digit the warp has met before this lane's.
@@ -160,7 +171,7 @@ struct SortBlock {
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
       const int at = (warp() * items + i) * kWarpSize + lane();
-      slots[i] = i < items && at < size ? from[at] : Slot{0xffffffff, 0};
+      slots[i] = i < items && at < size ? load_once(from + at) : Slot{0xffffffff, 0};
     }
     uint16_t* const seen = shared.warp_bins + warp() * digits.bins();
     const int vectors = digits.bins() / 8;

@@ -82,3 +82,15 @@ def load_vectors():
         return args, {name: torch.from_numpy(value).to(device) for name, value in fields.items()}
 
     return load
+
+
+@pytest.fixture(scope="session")
+def with_gradient():
+    """The result of ``call(input, *others)``, and the gradient of ``input`` under an uneven loss."""
+
+    def run(call, input, *others):
+        input = input.detach().requires_grad_()
+        result = call(input, *others)
+        return result.detach(), torch.autograd.grad(result, input, result.detach().cos())[0]
+
+    return run

@@ -140,15 +140,3 @@ def example():
         return torch.randn(verts, 4, dtype=dtype, device=device), torch.randint(verts, [edges, 2], device=device)
 
     return make
-
-
-@pytest.fixture(scope="session")
-def with_gradient():
-    """The result of ``call(input, *others)``, and the gradient of ``input`` under an uneven loss."""
-
-    def run(call, input, *others):
-        input = input.detach().requires_grad_()
-        result = call(input, *others)
-        return result.detach(), torch.autograd.grad(result, input, result.detach().cos())[0]
-
-    return run

@@ -187,15 +187,3 @@ def example():
         return torch.randn(rows, columns, dtype=dtype, device=device), torch.randint(16, [rows], device=device)
 
     return make
-
-
-@pytest.fixture(scope="session")
-def with_gradient():
-    """The result of ``call(src, *others)``, and the gradient of ``src`` under an uneven loss."""
-
-    def run(call, src, *others):
-        src = src.detach().requires_grad_()
-        result = call(src, *others)
-        return result.detach(), torch.autograd.grad(result, src, result.detach().cos())[0]
-
-    return run

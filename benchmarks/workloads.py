@@ -1,7 +1,8 @@
 """The benchmarks' inputs. NumPy only, and deterministic.
 
-`data` is a folder that holds ``lidar_198k.npz`` (``test/data/benchmark-pc.npz`` of spconv) and ``cow.obj`` (Keenan
-Crane's model, from the PyTorch3D tutorials). Given None, look-alikes of similar sizes and skew are generated.
+`data` is a folder that holds ``lidar_198k.npz`` (``test/data/benchmark-pc.npz`` of spconv), ``cow.obj`` (Keenan
+Crane's model, from the PyTorch3D tutorials) and ``scannet_scene0000_00.bin`` (from the demo data of mmdetection3d).
+Given None, look-alikes of similar sizes and skew are generated.
 ``python benchmarks/workloads.py [FOLDER]`` prints each workload's size.
 """
 
@@ -19,10 +20,12 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Size = tuple[float, float, float]
 Graph = tuple[int, Array]  # the vertex count, and int64 [E, 2] edges
+Mesh = tuple[Array, Array]  # float32 [V, 3] vertices, and int64 [F, 3] triangles
 
 LIDAR_RANGE = (-74.88, -74.88, -2.0, 74.88, 74.88, 4.0)
 PILLAR = (0.32, 0.32, 6.0)
 VOXEL = (0.1, 0.1, 0.15)
+SCENES = ("room", "lidar", "surface")
 
 
 def _real(data: Path, name: str) -> Path:
@@ -78,32 +81,44 @@ def _sides(faces: Array) -> Array:
     return np.sort(np.concatenate([faces[:, [0, 1]], faces[:, [1, 2]], faces[:, [2, 0]]]), axis=1)
 
 
-def _subdivided(faces: Array) -> Array:
-    _, side = _unique_rows(_sides(faces))
-    (a, b, c), (ab, bc, ca) = faces.T, side.reshape(3, -1) + faces.max() + 1
-    return np.concatenate([np.column_stack(f) for f in [(a, ab, ca), (b, bc, ab), (c, ca, bc), (ab, bc, ca)]])
+def _subdivided(verts: Array, faces: Array) -> Mesh:
+    edges, side = _unique_rows(_sides(faces))
+    (a, b, c), (ab, bc, ca) = faces.T, side.reshape(3, -1) + len(verts)
+    quarters = [(a, ab, ca), (b, bc, ab), (c, ca, bc), (ab, bc, ca)]
+    return np.concatenate([verts, verts[edges].mean(1)]), np.concatenate([np.column_stack(f) for f in quarters])
 
 
-def _generated_faces(rings: int = 61, around: int = 12) -> Array:
-    """A closed tube, subdivided once: the real model's vertex and face counts, and as scattered a numbering."""
+def _generated_mesh(rings: int = 61, around: int = 12) -> Mesh:
+    """A closed, bulging tube, subdivided once: the real model's counts and area, and as scattered a numbering."""
     here = np.arange(rings * around).reshape(rings, around)
     beside, pole = np.roll(here, 1, axis=1), np.full(around, rings * around)
     strips = [(here[:-1], beside[:-1], here[1:]), (beside[:-1], beside[1:], here[1:])]
     caps = [(pole, beside[0], here[0]), (pole + 1, here[-1], beside[-1])]
-    return _subdivided(np.concatenate([np.stack(corners, -1).reshape(-1, 3) for corners in strips + caps]))
+    faces = np.concatenate([np.stack(corners, -1).reshape(-1, 3) for corners in strips + caps])
+    along, turn = np.meshgrid(np.linspace(0.01, 0.99, rings), 2 * np.pi * np.arange(around) / around, indexing="ij")
+    radius = np.sqrt(along * (1 - along)) * (0.68 + 0.1 * np.sin(14 * along))
+    wall = np.stack([0.8 * radius * np.cos(turn), 1.2 * radius * np.sin(turn) + 0.3 * along, along], -1)
+    return _subdivided(np.concatenate([wall.reshape(-1, 3), [[0, 0, 0], [0, 0.3, 1]]]).astype(np.float32), faces)
+
+
+def cow_mesh(data: Path | None, subdivisions: int = 0) -> Mesh:
+    """A 2,930-vertex model. A subdivision quadruples the faces."""
+    if data:
+        lines = [line.split() for line in _real(data, "cow.obj").read_text().splitlines() if line.strip()]
+        verts = np.array([line[1:4] for line in lines if line[0] == "v"], np.float32)
+        faces = np.array([[int(corner.split("/")[0]) - 1 for corner in line[1:4]] for line in lines if line[0] == "f"])
+    else:
+        verts, faces = _generated_mesh()
+    for _ in range(subdivisions):
+        verts, faces = _subdivided(verts, faces)
+    return verts, faces
 
 
 def mesh_graph(data: Path | None, batch: int, subdivisions: int = 0) -> Graph:
-    """A packed batch of 2,930-vertex meshes, each edge once and sorted. A subdivision quadruples the faces."""
-    if data:
-        lines = [line.split() for line in _real(data, "cow.obj").read_text().splitlines() if line.startswith("f ")]
-        faces = np.array([[int(corner.split("/")[0]) - 1 for corner in line[1:4]] for line in lines])
-    else:
-        faces = _generated_faces()
-    for _ in range(subdivisions):
-        faces = _subdivided(faces)
-    num_verts, (edges, _) = int(faces.max()) + 1, _unique_rows(_sides(faces))
-    return batch * num_verts, np.concatenate([edges + item * num_verts for item in range(batch)])
+    """A packed batch of meshes, each edge once and sorted."""
+    verts, faces = cow_mesh(data, subdivisions)
+    edges, _ = _unique_rows(_sides(faces))
+    return batch * len(verts), np.concatenate([edges + item * len(verts) for item in range(batch)])
 
 
 def hub_graph(num_verts: int = 200_000, num_edges: int = 2_000_000) -> Graph:
@@ -111,6 +126,76 @@ def hub_graph(num_verts: int = 200_000, num_edges: int = 2_000_000) -> Graph:
     rng = np.random.default_rng(0)
     hubs = (num_verts * rng.random(num_edges) ** 3).astype(np.int64)
     return num_verts, np.column_stack([hubs, rng.integers(num_verts, size=num_edges)])
+
+
+def _distinct(cells: Array) -> Array:
+    return np.random.default_rng(0).permutation(_unique_rows(cells)[0])
+
+
+def _in_unit_cube(verts: Array) -> Array:
+    return (verts - verts.min(0)) / np.ptp(verts, axis=0).max()
+
+
+@cache
+def surface_voxels(data: Path | None, level: int) -> Array:
+    """The int32 (x, y, z) cells of a 2**level grid that the model's surface touches, shuffled."""
+    verts, _ = cow_mesh(data, max(level - 4, 0))
+    return _distinct(np.minimum(_in_unit_cube(verts) * 2**level, 2**level - 1).astype(np.int32))
+
+
+def _generated_room(count: int = 56_000) -> Array:
+    """Points on the floor and walls of a room, and on the boxes that furnish it."""
+    rng = np.random.default_rng(0)
+    sizes = np.concatenate([[[5.6, 5.6, 2.4]], rng.uniform((0.5, 0.5, 0.4), (1.8, 1.8, 1.6), (9, 3))])
+    corners = rng.random(sizes.shape) * (sizes[0] - sizes) * (1, 1, 0)
+    areas = sizes.prod(1, keepdims=True) / sizes * (2, 2, 1)
+    box, axis = np.divmod(rng.choice(areas.size, count, p=areas.ravel() / areas.sum()), 3)
+    within = rng.random((count, 3))
+    within[np.arange(count), axis] = np.where(axis == 2, box > 0, rng.integers(2, size=count))
+    return (corners[box] + within * sizes[box] + rng.normal(0, 0.003, (count, 3))).astype(np.float32)
+
+
+def voxel_scene(data: Path | None, name: str) -> Array:
+    """Distinct, non-negative int32 rows (batch, x, y, z) for sparse convolution."""
+
+    def cells(points: Array, size: float) -> Array:
+        return _distinct(((points - points.min(0)) / size).astype(np.int32))
+
+    if name == "room":  # one indoor scan at 5 cm: small enough for launch cost to show
+        scan = data and np.fromfile(_real(data, "scannet_scene0000_00.bin"), np.float32)
+        clouds = [cells(_generated_room() if scan is None else scan.reshape(-1, 6)[:, :3], 0.05)]
+    elif name == "lidar":  # four outdoor sweeps at 10 cm: few neighbours a voxel
+        clouds = [cells(lidar_sweep(data, item), 0.1) for item in range(4)]
+    elif name == "surface":  # four closed surfaces in a 256-cell grid: many neighbours a voxel
+        clouds = [np.roll(surface_voxels(data, 8), item, axis=1) for item in range(4)]
+    else:
+        raise ValueError(f"the scene is {name!r}, expected one of {', '.join(SCENES)}")
+    return np.concatenate([np.column_stack([np.full(len(c), item, np.int32), c]) for item, c in enumerate(clouds)])
+
+
+def surface_positions(data: Path | None, level: int, count: int = 1_000_000) -> Array:
+    """Positions in [-1, 1], in random order, each inside a cell of `surface_voxels`."""
+    cells, rng = surface_voxels(data, level), np.random.default_rng(1)
+    inside = cells[rng.integers(len(cells), size=count)] + rng.uniform(0.05, 0.95, (count, 3))
+    return (inside / 2 ** (level - 1) - 1).astype(np.float32)
+
+
+def cow_triangles(data: Path | None) -> Array:
+    """The model's [F, 3, 3] triangles, scaled into [-1, 1]."""
+    verts, faces = cow_mesh(data)
+    return (_in_unit_cube(verts) * 2 - 1)[faces]
+
+
+def camera_rays(size: int = 1024) -> tuple[Array, Array]:
+    """Origins and unit directions, in row order, of a camera that looks at the cube's centre."""
+    eye = np.array([1.9, 0.9, 1.6])
+    forward = -eye / np.linalg.norm(eye)
+    right = np.cross(forward, (0, 1, 0))
+    right /= np.linalg.norm(right)
+    steps = (np.arange(size) + 0.5) / size - 0.5
+    rays = (forward + steps[None, :, None] * right - steps[:, None, None] * np.cross(right, forward)).reshape(-1, 3)
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    return np.tile(eye, (len(rays), 1)).astype(np.float32), rays.astype(np.float32)
 
 
 class CorrelationCase(NamedTuple):
@@ -149,3 +234,5 @@ if __name__ == "__main__":
     for name, (build, _) in GRAPHS.items():
         num_verts, edges = build(folder)
         print(f"{name}: {num_verts:,} vertices, {len(edges):,} edges")
+    for name in SCENES:
+        print(f"{name}: {len(voxel_scene(folder, name)):,} voxels")

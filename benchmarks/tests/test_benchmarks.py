@@ -32,6 +32,21 @@ def test_generated_inputs_have_about_the_real_sizes(load):
     assert (num_verts, len(edges), edges.max()) == (2 * 2930, 2 * 8784, num_verts - 1)
 
 
+@pytest.mark.parametrize(("name", "real"), [("room", 32_493), ("lidar", 504_192), ("surface", 613_164)])
+def test_generated_scenes_have_about_the_real_sizes(load, name, real):
+    voxels = load("workloads").voxel_scene(None, name)
+    assert voxels.dtype == np.int32
+    assert voxels.min() == 0
+    assert len(np.unique(voxels @ [2**48, 2**32, 2**16, 1])) == len(voxels) == pytest.approx(real, rel=0.2)
+
+
+def test_generated_positions_lie_in_the_surfaces_voxels(load):
+    workloads = load("workloads")
+    cells = np.floor((workloads.surface_positions(None, 5, 1000) + 1) * 16).astype(int)
+    assert set(map(tuple, cells)) <= set(map(tuple, workloads.surface_voxels(None, 5)))
+    assert np.abs(workloads.cow_triangles(None)).max() == 1
+
+
 @pytest.mark.parametrize("how", ["mean", "max"])
 def test_pooling_baseline(scatter, device, assert_matches, how):
     feats, coors = torch.randn(500, 5, device=device), torch.randint(-1, 4, (500, 4), device=device)

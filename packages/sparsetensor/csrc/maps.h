@@ -1,0 +1,50 @@
+// Coordinate maps: lists of distinct int32 rows (batch, axes...), each with an index that bricks.h describes.
+//
+// `stride` is always that of the map being made or searched, and `offsets` a flattened [taps, axes] matrix.
+#pragma once
+
+#include <tuple>
+#include <vector>
+
+#include "geomops/core/tensor.h"
+
+namespace geomops::sparsetensor {
+
+using Integers = std::vector<int64_t>;
+
+// Each of these waits for the device.
+template <typename Backend>
+struct Indexing {
+  // (coordinates, slots, bricks, order, unique_index, inverse): a copy of the distinct rows in order of first
+  // appearance, and its index. The last two are absent if no row repeats.
+  using Inserted = std::tuple<Tensor, Tensor, Tensor, Tensor, OptionalTensor, OptionalTensor>;
+  static Inserted insert_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride);
+
+  // (unique_index, inverse) of the rows of any int32 matrix.
+  static std::tuple<Tensor, Tensor> distinct_rows(const Backend& on, const Tensor& rows);
+
+  // (coordinates, slots, bricks) of a map whose rows are in spatial order.
+  using Derived = std::tuple<Tensor, Tensor, Tensor>;
+
+  // The map of the rows rounded down to multiples of the stride.
+  static Derived stride_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride);
+
+  // The map of every row plus every offset or, if `on_grid`, of those sums that are multiples of the stride.
+  static Derived expand_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride,
+                                    const Integers& offsets, bool on_grid);
+};
+
+// Searches of the map whose index is (slots, bricks, order, stride). Results are int32 rows, and -1 where absent.
+template <typename Backend>
+struct Lookup {
+  // [queries]: the row equal to each query or, if `to_cells`, to the query rounded down to the map's stride.
+  static Tensor find_rows(const Backend& on, const Tensor& slots, const Tensor& bricks, const OptionalTensor& order,
+                          const Integers& stride, const Tensor& queries, bool to_cells);
+
+  // [taps, centres]: in column p, the rows at each offset from centres[centre_order[p]].
+  static Tensor find_neighbours(const Backend& on, const Tensor& slots, const Tensor& bricks,
+                                const OptionalTensor& order, const Integers& stride, const Tensor& centres,
+                                const OptionalTensor& centre_order, const Integers& offsets);
+};
+
+}  // namespace geomops::sparsetensor

@@ -1,0 +1,273 @@
+"""The owner of coordinate maps and of the tables between them, and the global one that tensors may share."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._enums import CoordinateMapType, GPUMemoryAllocatorType, MinkowskiAlgorithm, RegionType, SparseTensorOperationMode
+from ._kernels import KernelGenerator, offsets_of
+from ._keys import INT32_MAX, CoordinateMapKey, PerAxis, checked_dimension, per_axis
+from ._maps import CoordinateMap, builds_structure
+from ._runtime import require_tensor
+
+_FORMAT = 1
+
+
+def as_coordinates(coordinates: Tensor) -> Tensor:
+    """The tensor as int32. Another dtype is floored and cast, with a warning, and a value beyond int32 refused."""
+    require_tensor(coordinates, "coordinates")
+    if coordinates.dtype == torch.int32:
+        return coordinates
+    floored = coordinates.detach().double().floor()
+    if not ((floored >= -INT32_MAX - 1) & (floored <= INT32_MAX)).all():
+        raise ValueError("coordinates has a value that is not finite or is outside the range of int32")
+    warnings.warn(f"coordinates is {coordinates.dtype}, so it is floored and cast to torch.int32", stacklevel=3)
+    return floored.int()
+
+
+class CoordinateManager:
+    """Holds maps: fixed, ordered lists of distinct coordinates with `D` axes after the batch index.
+
+    Each map, and each neighbour table between two of them, is built once and lives as long as the manager. The other
+    arguments are hints that change nothing. A copy or a pickle has the maps, and builds tables again as it needs them.
+    """
+
+    def __init__(
+        self,
+        D: int = 0,
+        num_threads: int = -1,
+        coordinate_map_type: CoordinateMapType | None = None,
+        allocator_type: GPUMemoryAllocatorType | None = None,
+        minkowski_algorithm: MinkowskiAlgorithm | None = None,
+    ) -> None:
+        self.D = checked_dimension(D, "D")
+        self._maps: dict[CoordinateMapKey, CoordinateMap] = {}
+        self._ids: set[str] = set()
+        self._origins: dict[tuple[torch.device, tuple[int, ...]], CoordinateMapKey] = {}
+        self._windows: dict[Any, Any] = {}  # see _windows.py
+
+    def insert_and_map(
+        self, coordinates: Tensor, tensor_stride: PerAxis = 1, string_id: str = ""
+    ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
+        """Makes a map of the distinct rows, in order of first appearance. It gets `string_id` if that is free at this
+        stride, and otherwise a fresh id. Returns `(key, (unique_index, inverse_mapping))`."""
+        wanted = CoordinateMapKey(per_axis(tensor_stride, self.D, "tensor_stride", least=0), string_id)
+        key, unique_index, inverse = self._insert(as_coordinates(coordinates), wanted._stride, string_id=string_id)
+        if unique_index is None or inverse is None:
+            unique_index = torch.arange(len(coordinates), device=coordinates.device)
+            inverse = unique_index.clone()
+        return key, (unique_index, inverse)
+
+    def get_coordinates(self, key: CoordinateMapKey) -> Tensor:
+        """A copy of the map's int32 rows."""
+        return self._map(key).coordinates.clone()
+
+    def size(self, key: CoordinateMapKey) -> int:
+        return self._map(key).rows
+
+    @builds_structure
+    def stride(self, key: CoordinateMapKey, stride: PerAxis) -> CoordinateMapKey:
+        """The key with `stride` times the tensor stride, and the same id. Unless the manager has that map already, it
+        is made from the rows rounded down to the new tensor stride."""
+        parent = self._map(key)
+        strided = CoordinateMapKey._of(coarser(key._stride, per_axis(stride, self.D, "stride")), key._id)
+        if strided not in self._maps:
+            self._maps[strided] = parent.strided(strided._stride)
+        return strided
+
+    def origin_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
+        """The inserted batch indices that the map descends from, and the rows of each index from 0 to the largest."""
+        found = self._map(key)
+        return found.batch_indices.clone(), list(found.sample_rows)
+
+    @builds_structure
+    def stride_map(self, in_key: CoordinateMapKey, strided_key: CoordinateMapKey) -> tuple[Tensor, Tensor]:
+        """int64: the rows of the first map that have a cell in the second, and those cells."""
+        cells = self._map(strided_key).find(self._map(in_key).coordinates, to_cells=True)
+        rows = (cells >= 0).nonzero()[:, 0]
+        return rows, cells[rows].long()
+
+    @builds_structure
+    def kernel_map(
+        self,
+        in_key: CoordinateMapKey,
+        out_key: CoordinateMapKey,
+        stride: PerAxis = 1,
+        kernel_size: PerAxis = 3,
+        dilation: PerAxis = 1,
+        region_type: RegionType = RegionType.HYPER_CUBE,
+        region_offset: Tensor | None = None,
+        is_transpose: bool = False,
+        is_pool: bool = False,
+    ) -> dict[int, Tensor]:
+        """For each tap that joins any rows, int32 `[2, n]`: the input rows, and the output rows that they reach."""
+        kernel = KernelGenerator(
+            kernel_size, stride, dilation, region_type=region_type, region_offsets=region_offset, dimension=self.D
+        )
+        fine_key, coarse_key = (out_key, in_key) if is_transpose else (in_key, out_key)
+        if is_pool and kernel._pools_cells():
+            fine_rows, coarse_rows = self.stride_map(fine_key, coarse_key)
+            counts = [len(fine_rows)]
+        else:
+            fine, coarse = self._map(fine_key), self._map(coarse_key)
+            neighbours = fine.neighbours_of(coarse, offsets_of(kernel._region, fine.stride).flat)
+            taps, columns = (neighbours >= 0).nonzero(as_tuple=True)
+            fine_rows, counts = neighbours[taps, columns], (neighbours >= 0).sum(1).tolist()
+            coarse_rows = columns if coarse.order is None else coarse.order[columns]
+        pairs = torch.stack([coarse_rows, fine_rows] if is_transpose else [fine_rows, coarse_rows]).int()
+        return {tap: part for tap, part in enumerate(pairs.split(counts, dim=1)) if counts[tap]}
+
+    get_kernel_map = kernel_map
+
+    def __repr__(self) -> str:
+        maps = "".join(f"\n  {key}: {each.rows} rows" for key, each in self._maps.items())
+        return f"CoordinateManager(D={self.D}{maps})"
+
+    def _map(self, key: CoordinateMapKey) -> CoordinateMap:
+        if not isinstance(key, CoordinateMapKey):
+            raise TypeError(f"the key is a {type(key).__name__}, expected a CoordinateMapKey")
+        found = self._maps.get(key)
+        if found is None:
+            raise ValueError(f"this coordinate manager has no map with the key {key}")
+        return found
+
+    def _add(self, new: CoordinateMap, string_id: str | None) -> CoordinateMapKey:
+        """Keeps a map under `string_id` or, if that is None or taken at its stride, under an id that no map has."""
+        key = None if string_id is None else CoordinateMapKey._of(new.stride, string_id)
+        if key is None or key in self._maps:
+            number = len(self._ids)
+            while f"map{number}" in self._ids:
+                number += 1
+            key = CoordinateMapKey._of(new.stride, f"map{number}")
+        self._maps[key] = new
+        self._ids.add(key._id)
+        return key
+
+    @builds_structure
+    def _insert(
+        self,
+        coordinates: Tensor,
+        stride: tuple[int, ...],
+        *,
+        string_id: str = "",
+        fresh: bool = False,
+        parents: Iterable[CoordinateMapKey] = (),
+    ) -> tuple[CoordinateMapKey, Tensor | None, Tensor | None]:
+        """Makes a map of int32 rows, which inherits the batch indices of its `parents`, if it has any. Returns
+        `(key, unique_index, inverse_mapping)`, the last two being None if no row repeats."""
+        new, unique_index, inverse = CoordinateMap.inserted(coordinates, stride, map(self._map, parents))
+        return self._add(new, None if fresh else string_id), unique_index, inverse
+
+    @builds_structure
+    def _subset(self, key: CoordinateMapKey, rows: Tensor) -> CoordinateMapKey:
+        """Makes a map of some of another's rows, none of them twice."""
+        parent = self._map(key)
+        return self._add(CoordinateMap(parent.coordinates.index_select(0, rows), parent.stride, (parent,)), None)
+
+    @builds_structure
+    def _union(self, keys: Sequence[CoordinateMapKey]) -> tuple[CoordinateMapKey, list[Tensor]]:
+        """Makes the union of some maps, and returns its key and where the rows of each are in it."""
+        parts = [self._map(key) for key in keys]
+        stride = tuple(map(min, zip(*(part.stride for part in parts), strict=True)))
+        joined = torch.cat([part.coordinates for part in parts])
+        key, _, inverse = self._insert(joined, stride, fresh=True, parents=keys)
+        rows = torch.arange(len(joined), device=joined.device) if inverse is None else inverse
+        return key, list(rows.split_with_sizes([part.rows for part in parts]))
+
+    def _origin(self, key: CoordinateMapKey) -> CoordinateMapKey:
+        """The map that global pooling takes this one to."""
+        return self._origin_of(self._map(key).batch_indices)
+
+    @builds_structure
+    def _origin_of(self, batch_column: Tensor) -> CoordinateMapKey:
+        """The map with tensor stride 0 and a row `(b, 0, ...)` for each batch index present, ascending."""
+        batch = batch_column.int().unique()
+        name = batch.device, tuple(batch.tolist())
+        if name not in self._origins:
+            coordinates = torch.nn.functional.pad(batch[:, None], (0, self.D))
+            self._origins[name] = self._insert(coordinates, (0,) * self.D)[0]
+        return self._origins[name]
+
+    @builds_structure
+    def _to(self, device: torch.device) -> CoordinateManager:
+        """A copy on another device, with the same keys."""
+        state = self.__getstate__()
+        state["maps"] = [(*key, coordinates.to(device), ancestors) for *key, coordinates, ancestors in state["maps"]]
+        other = object.__new__(type(self))
+        other.__setstate__(state)
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        numbers = {each: number for number, each in enumerate(self._maps.values())}
+        maps = [
+            (*key.get_key(), each.coordinates, [numbers[ancestor] for ancestor in each.ancestors])
+            for key, each in self._maps.items()
+        ]
+        origins = [(list(batch), numbers[self._maps[key]]) for (_, batch), key in self._origins.items()]
+        return {"format": _FORMAT, "D": self.D, "maps": maps, "origins": origins}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] != _FORMAT:
+            raise ValueError(f"this CoordinateManager was saved in format {state['format']}, expected {_FORMAT}")
+        CoordinateManager.__init__(self, state["D"])
+        keys: list[CoordinateMapKey] = []
+        for stride, string_id, coordinates, ancestors in state["maps"]:
+            parents = [self._maps[keys[number]] for number in ancestors]
+            keys.append(self._add(CoordinateMap(coordinates, tuple(stride), parents), string_id))
+        for batch, number in state["origins"]:
+            self._origins[self._maps[keys[number]].coordinates.device, tuple(batch)] = keys[number]
+
+
+def coarser(tensor_stride: tuple[int, ...], stride: tuple[int, ...]) -> tuple[int, ...]:
+    product = tuple(each * factor for each, factor in zip(tensor_stride, stride, strict=True))
+    if max(product) > INT32_MAX:
+        raise ValueError(f"the tensor stride would be {list(product)}, expected at most {INT32_MAX}")
+    return product
+
+
+def finer(tensor_stride: tuple[int, ...], stride: tuple[int, ...]) -> tuple[int, ...]:
+    if any(each % factor for each, factor in zip(tensor_stride, stride, strict=True)):
+        raise ValueError(
+            f"the tensor stride is {list(tensor_stride)}, expected a multiple of the layer's stride, {list(stride)}"
+        )
+    return tuple(each // factor for each, factor in zip(tensor_stride, stride, strict=True))
+
+
+_operation_mode = SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER
+_global_manager: CoordinateManager | None = None
+
+
+def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
+    return _operation_mode
+
+
+def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) -> None:
+    """Chooses whether a tensor built without a manager gets a new one, or the global one. That one keeps every map
+    until `clear_global_coordinate_manager` is called."""
+    global _operation_mode
+    _operation_mode = SparseTensorOperationMode(operation_mode)
+
+
+def global_coordinate_manager() -> CoordinateManager | None:
+    return _global_manager
+
+
+def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) -> None:
+    global _global_manager
+    if coordinate_manager is not None and not isinstance(coordinate_manager, CoordinateManager):
+        raise TypeError(f"coordinate_manager is a {type(coordinate_manager).__name__}, expected a CoordinateManager")
+    _global_manager = coordinate_manager
+
+
+def clear_global_coordinate_manager() -> None:
+    set_global_coordinate_manager(None)
+
+
+def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
+    """Checks the hint and changes nothing: all memory comes from torch's allocator."""
+    GPUMemoryAllocatorType(backend)

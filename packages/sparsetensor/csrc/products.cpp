@@ -1,0 +1,145 @@
+#include "products.h"
+
+#include "geomops/core/map_rows.h"
+#include "geomops/group/reduce.h"
+#include "geomops/group/sum.h"
+#include "groups.h"
+
+namespace geomops::sparsetensor {
+namespace {
+
+// One end of every term: the row that an index names, or the term's own row if there is no index.
+struct End {
+  GroupIndex index;
+  bool given;
+
+  GEOMOPS_HD int operator()(int row, int column) const { return given ? index(row, column) : row; }
+  GEOMOPS_HD bool has(int end) const { return end < index.groups; }
+};
+
+struct Terms {
+  End target, source;
+
+  Terms(const OptionalTensor& targets, int64_t target_rows, const OptionalTensor& sources, int64_t source_rows)
+      : target(end(targets, sources, "rows", target_rows)), source(end(sources, targets, "cols", source_rows)) {}
+
+  GEOMOPS_HD int width() const { return target.index.width; }
+
+ private:
+  static End end(const OptionalTensor& own, const OptionalTensor& other, const char* name, int64_t rows) {
+    require(own || other, "a sparse matrix needs rows, cols or both");
+    const Tensor& index = own ? *own : *other;
+    require_axes(index, name, 2);
+    require(!other || other->shape == index.shape, "rows and cols differ in shape");
+    require(own || index.rows() == rows, "a table has ", index.rows(), " rows, expected ", rows);
+    return {{index, name, rows, !other}, own.has_value()};
+  }
+};
+
+// The terms of a reduction whose slots name the sparse matrix's terms.
+template <typename T>
+struct WeightedRows {
+  using Value = Wide<T>;
+  Matrix<const T> values;
+  Matrix<const Value> weights;
+  End source;
+
+  template <typename Row>
+  struct Fetched {
+    Row row;
+    Value weight;
+  };
+
+  template <typename Columns>
+  GEOMOPS_HD auto fetch(int term, const Columns& columns) const {
+    const int row = term / source.index.width, column = term % source.index.width;
+    const auto fetched = columns.view(values, source(row, column));
+    return Fetched<std::remove_const_t<decltype(fetched)>>{fetched, weights(row, column)};
+  }
+  template <typename Row>
+  GEOMOPS_HD Value lift(const Fetched<Row>& fetched, int i, int) const {
+    return fetched.weight * widen(fetched.row[i]);
+  }
+};
+
+// A row of the product when the terms are in order of their targets already, so that nothing needs sorting.
+template <typename T>
+struct TableRow : WeightedRows<T> {
+  template <typename Columns>
+  GEOMOPS_HD auto operator()(int64_t row, const Columns& columns) const {
+    Pack<Wide<T>, Columns::kCount> total{};
+    for (int column = 0; column < this->source.index.width; ++column) {
+      const int from = this->source(static_cast<int>(row), column);
+      if (!this->source.has(from)) continue;
+      const auto fetched = columns.view(this->values, from);
+      const Wide<T> weight = this->weights(row, column);
+      GEOMOPS_UNROLL
+      for (int i = 0; i < Columns::kCount; ++i) total[i] += weight * widen(fetched[i]);
+    }
+    return make_pack<Columns::kCount>([&](int i) { return T(total[i]); });
+  }
+};
+
+template <typename T>
+struct TermDot {
+  Matrix<const T> left, right;
+  Terms terms;
+  int channels;
+  Wide<T>* out;
+
+  GEOMOPS_HD void operator()(int64_t term) const {
+    const int row = static_cast<int>(term / terms.width()), column = static_cast<int>(term % terms.width());
+    const int target = terms.target(row, column), source = terms.source(row, column);
+    Wide<T> sum = 0;
+    if (terms.target.has(target) && terms.source.has(source)) {
+      for (int channel = 0; channel < channels; ++channel)
+        sum += widen(left(target, channel)) * widen(right(source, channel));
+    }
+    out[term] = sum;
+  }
+};
+
+Dtype weight_dtype(const Tensor& values) { return values.dtype == Dtype::float64 ? Dtype::float64 : Dtype::float32; }
+
+}  // namespace
+
+template <typename Backend>
+Tensor Products<Backend>::sparse_product(const Backend& on, const Tensor& values, const OptionalTensor& targets,
+                                         const OptionalTensor& sources, const Tensor& weights, int64_t size) {
+  const int channels = channels_of(values, "features");
+  const Terms terms(targets, size, sources, values.rows());
+  require_like(weights, "weights", weight_dtype(values), (targets ? targets : sources)->shape);
+  return dispatch_floating(values.dtype, "features", [&](auto type) {
+    using T = typename decltype(type)::type;
+    Tensor out = empty(on, values.dtype, {size, channels});
+    const WeightedRows<T> rows{values.matrix<const T>(), weights.matrix<const Wide<T>>(), terms.source};
+    const RowWidth<T> width(channels, rows.values, out.matrix<T>());
+    if (targets) {
+      const Tensor layout = Groups<Backend>::layout_of(on, terms.target.index);
+      const Sum<T, WeightedRows<T>> sum{rows, {{}, false}, out.matrix<T>()};
+      reduce_segments(on, segments_of(layout, terms.target.index.count), width, sum);
+    } else {
+      map_rows(on, size, width, TableRow<T>{rows}, out.matrix<T>());
+    }
+    return out;
+  });
+}
+
+template <typename Backend>
+Tensor Products<Backend>::term_dots(const Backend& on, const Tensor& left, const Tensor& right,
+                                    const OptionalTensor& targets, const OptionalTensor& sources) {
+  const int channels = channels_of(left, "left");
+  require_like(right, "right", left.dtype, {right.rows(), channels});
+  const Terms terms(targets, left.rows(), sources, right.rows());
+  return dispatch_floating(left.dtype, "left", [&](auto type) {
+    using T = typename decltype(type)::type;
+    Tensor out = empty(on, weight_dtype(left), (targets ? targets : sources)->shape);
+    const TermDot<T> dot{left.matrix<const T>(), right.matrix<const T>(), terms, channels, out.as<Wide<T>>()};
+    parallel_for(on, terms.target.index.count, dot);
+    return out;
+  });
+}
+
+template struct Products<Backend>;
+
+}  // namespace geomops::sparsetensor

@@ -1,0 +1,20 @@
+"""The pooling layers, which MinkowskiEngine projects import from this path. All of them are at the top level too."""
+
+from ._global import (
+    MinkowskiGlobalAvgPooling,
+    MinkowskiGlobalMaxPooling,
+    MinkowskiGlobalPooling,
+    MinkowskiGlobalSumPooling,
+)
+from ._pooling import MinkowskiAvgPooling, MinkowskiMaxPooling, MinkowskiPoolingTranspose, MinkowskiSumPooling
+
+__all__ = [
+    "MinkowskiAvgPooling",
+    "MinkowskiGlobalAvgPooling",
+    "MinkowskiGlobalMaxPooling",
+    "MinkowskiGlobalPooling",
+    "MinkowskiGlobalSumPooling",
+    "MinkowskiMaxPooling",
+    "MinkowskiPoolingTranspose",
+    "MinkowskiSumPooling",
+]

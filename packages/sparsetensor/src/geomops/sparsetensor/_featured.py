@@ -1,0 +1,470 @@
+"""What a `SparseTensor` and a `TensorField` have in common: a matrix of features, one row for each coordinate."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from ._eager import cached, eager
+from ._enums import SparseTensorOperationMode, SparseTensorQuantizationMode
+from ._groups import Groups
+from ._keys import CoordinateMapKey
+from ._manager import (
+    CoordinateManager,
+    global_coordinate_manager,
+    set_global_coordinate_manager,
+    sparse_tensor_operation_mode,
+)
+from ._runtime import require_tensor
+
+_FORMAT = 1
+
+Kind = TypeVar("Kind", bound="Featured")
+Operator = Callable[[Any, Any], Any]
+
+
+class Sites(Protocol):
+    """The coordinates that a key names."""
+
+    @property
+    def coordinates(self) -> Tensor: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def sample_rows(self) -> list[Tensor]: ...
+    @property
+    def cache(self) -> dict[Any, Any]: ...
+
+
+class Featured:
+    # Every layer makes one of these, so only what all of them need has a slot. The rest is in __dict__, if it is set.
+    __slots__ = ("__dict__", "__weakref__", "_features", "_key", "_manager")
+    __array_ufunc__ = None  # makes a NumPy scalar on the left defer to us
+
+    _features: Tensor
+    _key: CoordinateMapKey
+    _manager: CoordinateManager
+    _coordinates: Tensor | None = None
+    quantization_mode: SparseTensorQuantizationMode
+
+    def _like(self: Kind, features: Tensor) -> Kind:
+        """Other features on the same coordinates, unchecked."""
+        other = object.__new__(type(self))
+        other._features, other._key, other._manager = features, self._key, self._manager
+        return other
+
+    def _sites(self) -> Sites:
+        return self._manager._map(self._key)
+
+    def _origin(self) -> CoordinateMapKey:
+        """The key of the map that has a row for each sample."""
+        return self._manager._origin(self._key)
+
+    def _batch_column(self) -> Tensor:
+        return self._sites().coordinates[:, 0]
+
+    @eager
+    def _samples(self, pooled: CoordinateMapKey | None = None) -> tuple[CoordinateMapKey, Groups]:
+        """The rows, grouped by their sample's row in a map that global pooling made: by default, their own."""
+        cache = self._sites().cache
+        key = cached(cache, "origin", self._origin) if pooled is None else pooled
+
+        def find() -> Groups:
+            origins, batch = self._manager._map(key), self._batch_column()
+            queries = batch.new_zeros(batch.shape[0], 1 + self.D)
+            queries[:, 0] = batch
+            index = origins.find(queries)
+            if pooled is not None and (index < 0).any():
+                raise ValueError(f"the pooled tensor has no row for sample {batch[index < 0][0].item()}")
+            return Groups(index, origins.rows)
+
+        return key, cached(cache, ("samples", key), find)
+
+    @property
+    def features(self) -> Tensor:
+        return self._features
+
+    @property
+    @eager
+    def coordinates(self) -> Tensor:
+        if self._coordinates is None:
+            self._coordinates = self._sites().coordinates.clone()  # so that writing to it cannot spoil the map
+        return self._coordinates
+
+    @property
+    def dimension(self) -> int:
+        return self._manager.D
+
+    F, C, D = features, coordinates, dimension
+
+    @property
+    def tensor_stride(self) -> list[int]:
+        return self._key.get_tensor_stride()
+
+    @property
+    def coordinate_manager(self) -> CoordinateManager:
+        return self._manager
+
+    @property
+    def coordinate_key(self) -> CoordinateMapKey:
+        return self._key
+
+    @property
+    def shape(self) -> torch.Size:
+        return self._features.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._features.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._features.device
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._features.requires_grad
+
+    def size(self, dim: int | None = None) -> Any:
+        return self._features.shape if dim is None else self._features.shape[dim]
+
+    def __len__(self) -> int:
+        return self._features.shape[0]
+
+    def __repr__(self) -> str:
+        lines = f"coordinates={self.C}", f"features={self._features}", f"key={self._key}", f"D={self.D}"
+        return f"{type(self).__name__}(\n  " + "\n  ".join(lines) + ")"
+
+    # These change this object, and return it.
+
+    def _holding(self: Kind, features: Tensor) -> Kind:
+        self._features = features
+        return self
+
+    def requires_grad_(self: Kind, requires_grad: bool = True) -> Kind:
+        return self._holding(self._features.requires_grad_(requires_grad))
+
+    def half(self: Kind) -> Kind:
+        return self._holding(self._features.half())
+
+    def bfloat16(self: Kind) -> Kind:
+        return self._holding(self._features.bfloat16())
+
+    def float(self: Kind) -> Kind:
+        return self._holding(self._features.float())
+
+    def double(self: Kind) -> Kind:
+        return self._holding(self._features.double())
+
+    def detach(self: Kind) -> Kind:
+        return self._holding(self._features.detach())
+
+    # Samples
+
+    @property
+    @eager
+    def decomposition_permutations(self) -> list[Tensor]:
+        """The rows of each batch index, from 0 to the largest that was inserted."""
+        return list(self._sites().sample_rows)
+
+    @property
+    def decomposed_coordinates(self) -> list[Tensor]:
+        return self._split(self.C[:, 1:])
+
+    @property
+    def decomposed_features(self) -> list[Tensor]:
+        return self._split(self._features)
+
+    @property
+    def decomposed_coordinates_and_features(self) -> tuple[list[Tensor], list[Tensor]]:
+        return self.decomposed_coordinates, self.decomposed_features
+
+    def coordinates_at(self, batch_index: int) -> Tensor:
+        return self.C[:, 1:].index_select(0, self._rows_at(batch_index))
+
+    def features_at(self, batch_index: int) -> Tensor:
+        return self._features.index_select(0, self._rows_at(batch_index))
+
+    def coordinates_and_features_at(self, batch_index: int) -> tuple[Tensor, Tensor]:
+        return self.coordinates_at(batch_index), self.features_at(batch_index)
+
+    @eager
+    def _rows_at(self, batch_index: int) -> Tensor:
+        samples = self._sites().sample_rows
+        if not -len(samples) <= batch_index < len(samples):
+            raise IndexError(f"batch_index is {batch_index}, expected one below {len(samples)}")
+        return samples[batch_index]
+
+    @eager
+    def _split(self, matrix: Tensor) -> list[Tensor]:
+        sites = self._sites()
+        samples = sites.sample_rows
+        if not samples:
+            return []
+        order, sizes = cached(sites.cache, "split", lambda: (torch.cat(samples), [len(rows) for rows in samples]))
+        # Nobody else holds the joined rows, so the pieces may pass for tensors of their own and be written in place.
+        return list(matrix.index_select(0, order).unsafe_split_with_sizes(sizes))
+
+    # Arithmetic
+
+    def _require_same_sites(self, other: Featured) -> None:
+        if type(other) is not type(self) and not isinstance(other, type(self)) and not isinstance(self, type(other)):
+            raise ValueError(f"got a {type(self).__name__} and a {type(other).__name__}, expected two of one kind")
+        self._require_same_manager(other)
+        if other._key is not self._key and other._key != self._key:
+            raise ValueError(f"the keys {self._key} and {other._key} differ, expected the same coordinates")
+
+    def _require_same_manager(self, other: Featured) -> None:
+        if other._manager is not self._manager:
+            raise ValueError(
+                "the tensors have different coordinate managers: build one with the other's coordinate_manager"
+            )
+
+    def _operand(self, other: Any) -> Any:
+        """What to combine with the features, or None if `other` is not something that we know."""
+        if isinstance(other, Featured):
+            self._require_same_sites(other)
+            other = other._features
+        elif not isinstance(other, Tensor):
+            return other if isinstance(other, numbers.Number) else None
+        if other.shape != self._features.shape:
+            rows, channels = self._features.shape
+            other_rows, other_channels = (1, 1, *other.shape)[-2:]
+            if other.dim() > 2 or other_rows not in (1, rows) or not broadcasts(channels, other_channels):
+                raise ValueError(f"cannot broadcast shape {list(other.shape)} against features of {[rows, channels]}")
+        return other
+
+    def _combine(self: Kind, op: Operator, other: Any) -> Kind:
+        operand = self._operand(other)
+        return NotImplemented if operand is None else self._like(op(self._features, operand))
+
+    def _combine_reflected(self: Kind, op: Operator, other: Any) -> Kind:
+        operand = self._operand(other)
+        return NotImplemented if operand is None else self._like(op(operand, self._features))
+
+    def _combine_in_place(self: Kind, op: Operator, other: Any) -> Kind:
+        operand = self._operand(other)
+        if operand is None:
+            return NotImplemented
+        if self._features.shape[1] == 1 and isinstance(operand, Tensor) and operand.shape[-1:] not in ((), (1,)):
+            raise ValueError(f"cannot write {operand.shape[-1]} channels into features that have 1")
+        op(self._features, operand)
+        return self
+
+    def __add__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.add, other)
+
+    def __sub__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.sub, other)
+
+    def __mul__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.mul, other)
+
+    def __truediv__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.truediv, other)
+
+    def __pow__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.pow, other)
+
+    def __radd__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.add, other)
+
+    def __rsub__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.sub, other)
+
+    def __rmul__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.mul, other)
+
+    def __rtruediv__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.truediv, other)
+
+    def __rpow__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.pow, other)
+
+    def __iadd__(self: Kind, other: Any) -> Kind:
+        return self._combine_in_place(operator.iadd, other)
+
+    def __isub__(self: Kind, other: Any) -> Kind:
+        return self._combine_in_place(operator.isub, other)
+
+    def __imul__(self: Kind, other: Any) -> Kind:
+        return self._combine_in_place(operator.imul, other)
+
+    def __neg__(self: Kind) -> Kind:
+        return self._like(-self._features)
+
+    # Copies
+
+    @eager
+    def to(self: Kind, *args: Any, **kwargs: Any) -> Kind:
+        """As `Tensor.to`, in a new object. On another device it has a copy of the manager, with the same keys."""
+        features = self._features.to(*args, **kwargs)
+        state = {**self.__getstate__(), "features": features}
+        if features.device != self.device:
+            state["manager"] = self._manager._to(features.device)
+            state = {name: _moved(value, features.device) for name, value in state.items()}
+        other = object.__new__(type(self))
+        other.__setstate__(state)
+        return other
+
+    def cpu(self: Kind) -> Kind:
+        return self.to("cpu")
+
+    def cuda(self: Kind, device: torch.device | int | None = None, non_blocking: bool = False) -> Kind:
+        return self.to("cuda" if device is None else device, non_blocking=non_blocking)
+
+    def pin_memory(self: Kind) -> Kind:
+        """A copy whose features are in pinned memory. A `DataLoader` with `pin_memory=True` calls this."""
+        return copy.copy(self)._holding(self._features.pin_memory())
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = {name: value for name, value in self.__dict__.items() if name != "_coordinates"}
+        return {
+            "format": _FORMAT,
+            "features": self._features,
+            "key": self._key,
+            "manager": self._manager,
+            "attributes": {**attributes, "quantization_mode": self.quantization_mode.value},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] != _FORMAT:
+            raise ValueError(f"this {type(self).__name__} was saved in format {state['format']}, expected {_FORMAT}")
+        self._features, self._key, self._manager = state["features"], state["key"], state["manager"]
+        for name, value in state["attributes"].items():
+            setattr(self, name, value)
+        self.quantization_mode = SparseTensorQuantizationMode(self.quantization_mode)
+
+    def __deepcopy__(self: Kind, memo: dict[int, Any]) -> Kind:
+        state = self.__getstate__()
+        if not self._features.is_leaf:  # torch refuses to copy a graph. As in a pickle, the copy is a leaf.
+            state["features"] = self._features.detach().requires_grad_()
+        other = memo[id(self)] = object.__new__(type(self))
+        other.__setstate__(copy.deepcopy(state, memo))
+        return other
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    return _pytree.tree_map_only(Tensor, lambda tensor: tensor.to(device), value)
+
+
+def broadcasts(channels: int, other_channels: int) -> bool:
+    return channels == other_channels or 1 in (channels, other_channels)
+
+
+def require_featured(value: object, name: str = "input") -> None:
+    if not isinstance(value, Featured):
+        raise TypeError(f"{name} is a {type(value).__name__}, expected a SparseTensor or a TensorField")
+
+
+def require_channels(input: Featured, channels: int) -> None:
+    require_featured(input)
+    if input._features.shape[1] != channels:
+        raise ValueError(f"input has {input._features.shape[1]} channels, expected {channels}")
+
+
+def show_features_to_torch(kind: type[Kind]) -> type[Kind]:
+    """Lets torch find the features among a module's arguments and results. Checkpointing looks there for the device
+    whose random state it must restore, and a static `DistributedDataParallel` for its outputs."""
+    _pytree.register_pytree_node(
+        kind,
+        lambda value: ([value._features], _Empty(value)),
+        lambda leaves, empty: copy.copy(empty.value)._holding(*leaves),
+    )
+    return kind
+
+
+class _Empty:
+    """A tensor or field without its features. Two are equal if they are on the same coordinates."""
+
+    def __init__(self, value: Featured) -> None:
+        self.value = copy.copy(value)._holding(None)  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Empty) and self._names() == other._names()
+
+    def __hash__(self) -> int:
+        return hash(self._names())
+
+    def _names(self) -> tuple[CoordinateMapKey, CoordinateManager]:
+        return self.value._key, self.value._manager
+
+
+# The steps that both constructors take.
+
+
+def checked_features(features: Tensor, device: Any) -> Tensor:
+    require_tensor(features, "features")
+    if features.dim() != 2:
+        raise ValueError(f"features has shape {list(features.shape)}, expected [N, C]")
+    return features if device is None else features.to(device)
+
+
+def checked_coordinates(coordinates: Tensor, key: object, features: Tensor, device: Any) -> Tensor:
+    require_tensor(coordinates, "coordinates")
+    if key is not None:
+        raise ValueError("got both coordinates and a key, expected one of them")
+    shape = coordinates.shape
+    if len(shape) != 2 or shape[1] < 2 or shape[0] != features.shape[0]:
+        raise ValueError(f"coordinates has shape {list(shape)}, expected [{features.shape[0]}, 1 + D], with D >= 1")
+    if device is not None:
+        return coordinates.to(device)
+    if coordinates.device != features.device:
+        raise RuntimeError(
+            f"coordinates is on {coordinates.device}, expected the same device as features, {features.device}; "
+            "device= moves both"
+        )
+    return coordinates
+
+
+def manager_for(coordinates: Tensor, manager: Any, allocator_type: Any, algorithm: Any) -> CoordinateManager:
+    """The manager to insert `coordinates` in: the given one, the global one, or a new one."""
+    dimension = coordinates.shape[1] - 1
+    if manager is None:
+        shared = sparse_tensor_operation_mode() is SparseTensorOperationMode.SHARE_COORDINATE_MANAGER
+        manager = global_coordinate_manager() if shared else None
+        if manager is None:
+            manager = CoordinateManager(dimension, allocator_type=allocator_type, minkowski_algorithm=algorithm)
+            if shared:
+                set_global_coordinate_manager(manager)
+            return manager
+    _require_manager(manager)
+    if dimension != manager.D:
+        raise ValueError(f"coordinates has {dimension} axes after the batch index, expected its manager's {manager.D}")
+    return manager
+
+
+def checked_key(key: Any, manager: Any) -> tuple[CoordinateMapKey, CoordinateManager]:
+    if key is None or manager is None:
+        raise ValueError("expected either coordinates, or a key together with its coordinate_manager")
+    if not isinstance(key, CoordinateMapKey):
+        raise TypeError(f"the key is a {type(key).__name__}, expected a CoordinateMapKey")
+    _require_manager(manager)
+    return key, manager
+
+
+def _require_manager(manager: object) -> None:
+    if not isinstance(manager, CoordinateManager):
+        raise TypeError(f"coordinate_manager is a {type(manager).__name__}, expected a CoordinateManager")
+
+
+def require_row_each(features: Tensor, sites: Sites) -> None:
+    if features.shape[0] != sites.rows:
+        raise ValueError(f"features has {features.shape[0]} rows, expected one for each of {sites.rows} coordinates")
+    if features.device != sites.coordinates.device:
+        raise RuntimeError(
+            f"features is on {features.device}, expected the device of its coordinates, {sites.coordinates.device}"
+        )
+
+
+def with_requires_grad(features: Tensor, requires_grad: bool | None) -> Tensor:
+    if requires_grad is None or requires_grad == features.requires_grad:
+        return features
+    return features.requires_grad_(requires_grad) if features.is_leaf else features.detach()

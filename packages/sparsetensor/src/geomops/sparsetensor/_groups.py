@@ -1,0 +1,158 @@
+"""Rows that an index puts in groups: points in voxels, or voxels in samples. ``csrc/groups.h`` says what each op
+computes. Sums run in a fixed order, forward and backward, so results repeat bit for bit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from . import _native
+from ._runtime import Library
+
+Gradients = tuple[Tensor | None, ...]
+
+_library = Library("geomops_sparsetensor")
+
+
+def _group_count(rows: Tensor, layout: Tensor) -> int:
+    return layout.shape[0] - 2 * rows.shape[0] - 1
+
+
+@_library.op("sort_groups(Tensor index, SymInt size) -> Tensor", _native.sort_groups)
+def sort_groups(index: Tensor, size: int) -> Tensor:
+    return index.new_empty(2 * index.shape[0] + size + 1, dtype=torch.int32)
+
+
+@_library.op("group_sum(Tensor rows, Tensor index, Tensor layout, bool mean) -> Tensor", _native.group_sum)
+def group_sum(rows: Tensor, index: Tensor, layout: Tensor, mean: bool) -> Tensor:
+    return rows.new_empty(_group_count(rows, layout), rows.shape[1])
+
+
+@_library.op("group_gather(Tensor values, Tensor index, Tensor? layout, bool mean) -> Tensor", _native.group_gather)
+def group_gather(values: Tensor, index: Tensor, *_: object) -> Tensor:
+    return values.new_empty(index.shape[0], values.shape[1])
+
+
+@_library.op("group_max(Tensor rows, Tensor index, Tensor layout) -> (Tensor, Tensor)", _native.group_max)
+def group_max(rows: Tensor, index: Tensor, layout: Tensor) -> tuple[Tensor, Tensor]:
+    shape = _group_count(rows, layout), rows.shape[1]
+    return rows.new_empty(shape), rows.new_empty(shape, dtype=torch.int32)
+
+
+@_library.op("route_to_winners(Tensor values, Tensor index, Tensor winners) -> Tensor", _native.route_to_winners)
+def route_to_winners(values: Tensor, index: Tensor, winners: Tensor) -> Tensor:
+    return values.new_empty(index.shape[0], values.shape[1])
+
+
+@group_sum.differentiate_with
+class GroupSum(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, index: Tensor, layout: Tensor, mean: bool) -> Tensor:
+        ctx.save_for_backward(index, layout)
+        ctx.mean = mean
+        return group_sum.rerun(ctx, rows, index, layout, mean)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return group_gather(grad, *ctx.saved_tensors, ctx.mean), None, None, None
+
+
+@group_gather.differentiate_with
+class GroupGather(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, index: Tensor, layout: Tensor | None, mean: bool) -> Tensor:
+        ctx.save_for_backward(index, layout)
+        ctx.size, ctx.mean = values.shape[0], mean
+        return group_gather.rerun(ctx, values, index, layout, mean)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        index, layout = ctx.saved_tensors
+        layout = sort_groups(index, ctx.size) if layout is None else layout
+        return group_sum(grad, index, layout, ctx.mean), None, None, None
+
+
+@group_max.differentiate_with
+class GroupMax(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, index: Tensor, layout: Tensor) -> tuple[Tensor, Tensor]:
+        values, winners = group_max.rerun(ctx, rows, index, layout)
+        ctx.save_for_backward(index, winners)
+        ctx.set_materialize_grads(False)  # or every backward would fill a gradient for the winners
+        return values, winners
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> Gradients:
+        return None if grad is None else route_to_winners(grad, *ctx.saved_tensors), None, None
+
+
+@route_to_winners.differentiate_with
+class RouteToWinners(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, index: Tensor, winners: Tensor) -> Tensor:
+        ctx.save_for_backward(winners)
+        return route_to_winners.rerun(ctx, values, index, winners)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        (winners,) = ctx.saved_tensors
+        return _with_zero_row(grad).gather(0, winners.long()), None, None
+
+
+def _with_zero_row(matrix: Tensor) -> Tensor:
+    return torch.cat([matrix, matrix.new_zeros(1, matrix.shape[1])])
+
+
+def as_floating(features: Tensor) -> Tensor:
+    """Integers and bools in the default floating type, for results that may be fractions."""
+    return features if features.is_floating_point() or features.is_complex() else features.to(torch.get_default_dtype())
+
+
+class Groups:
+    """`size` groups, and the group of each row, or -1. It sorts the rows when first it must, and keeps the result.
+
+    Features are matrices. Integers and bools are reduced by torch, since their sums are exact in any order.
+    """
+
+    def __init__(self, index: Tensor, size: int) -> None:
+        self.index, self.size = index, size
+        self._layout: Tensor | None = None
+
+    def layout(self) -> Tensor:
+        if self._layout is None:
+            with torch.inference_mode(False):  # so that a later call may save it for backward
+                self._layout = sort_groups(self.index, self.size)
+        return self._layout
+
+    def sum(self, rows: Tensor) -> Tensor:
+        return group_sum(rows, self.index, self.layout(), False) if _is_inexact(rows) else self._exact(rows, "sum")
+
+    def mean(self, rows: Tensor) -> Tensor:
+        return group_sum(as_floating(rows), self.index, self.layout(), True)
+
+    def max(self, rows: Tensor) -> Tensor:
+        return group_max(rows, self.index, self.layout())[0] if _is_inexact(rows) else self._exact(rows, "amax")
+
+    def first(self, rows: Tensor) -> Tensor:
+        """Each group's first row, or zeros."""
+        numbers = torch.arange(1, rows.shape[0] + 1, device=rows.device)
+        return Groups(self._exact(numbers[:, None], "amin")[:, 0] - 1, rows.shape[0]).gather(rows)
+
+    def gather(self, values: Tensor) -> Tensor:
+        """Each row's group's values, or zeros."""
+        if not values.is_floating_point():
+            return _with_zero_row(values)[self.index]
+        layout = self.layout() if values.requires_grad and torch.is_grad_enabled() else None
+        return group_gather(values, self.index, layout, False)
+
+    def _exact(self, rows: Tensor, reduce: str) -> Tensor:
+        places = (self.index.long() + 1)[:, None].expand(rows.shape)  # rows in no group go to a spare first one
+        out = rows.new_zeros(self.size + 1, rows.shape[1], dtype=torch.int64)
+        return out.scatter_reduce_(0, places, rows.long(), reduce, include_self=False)[1:].to(rows.dtype)
+
+
+def _is_inexact(rows: Tensor) -> bool:
+    return rows.is_floating_point() or rows.is_complex()

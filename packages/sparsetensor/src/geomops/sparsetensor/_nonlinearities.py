@@ -1,0 +1,165 @@
+"""Layers that act on the features of a tensor or a field, row by row, and leave its coordinates alone."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from ._featured import Kind, require_channels, require_featured
+from ._network import MinkowskiModuleBase
+
+
+class _Wrapper(MinkowskiModuleBase):
+    """Applies `module`, a `torch.nn` layer that is given all of the arguments, to the features."""
+
+    MODULE: ClassVar[type[nn.Module]]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        self.module = self.MODULE(*args, **kwargs)
+
+    def forward(self, input: Kind) -> Kind:
+        require_featured(input)
+        module: Any = self._modules["module"]  # quicker than the attribute
+        return input._like(module(input._features))
+
+
+class MinkowskiReLU(_Wrapper):
+    MODULE = nn.ReLU
+
+
+class MinkowskiReLU6(_Wrapper):
+    MODULE = nn.ReLU6
+
+
+class MinkowskiLeakyReLU(_Wrapper):
+    MODULE = nn.LeakyReLU
+
+
+class MinkowskiPReLU(_Wrapper):
+    MODULE = nn.PReLU
+
+
+class MinkowskiRReLU(_Wrapper):
+    MODULE = nn.RReLU
+
+
+class MinkowskiELU(_Wrapper):
+    MODULE = nn.ELU
+
+
+class MinkowskiSELU(_Wrapper):
+    MODULE = nn.SELU
+
+
+class MinkowskiCELU(_Wrapper):
+    MODULE = nn.CELU
+
+
+class MinkowskiGELU(_Wrapper):
+    MODULE = nn.GELU
+
+
+class MinkowskiSiLU(_Wrapper):
+    MODULE = nn.SiLU
+
+
+class MinkowskiSigmoid(_Wrapper):
+    MODULE = nn.Sigmoid
+
+
+class MinkowskiLogSigmoid(_Wrapper):
+    MODULE = nn.LogSigmoid
+
+
+class MinkowskiTanh(_Wrapper):
+    MODULE = nn.Tanh
+
+
+class MinkowskiTanhshrink(_Wrapper):
+    MODULE = nn.Tanhshrink
+
+
+class MinkowskiHardshrink(_Wrapper):
+    MODULE = nn.Hardshrink
+
+
+class MinkowskiHardsigmoid(_Wrapper):
+    MODULE = nn.Hardsigmoid
+
+
+class MinkowskiHardtanh(_Wrapper):
+    MODULE = nn.Hardtanh
+
+
+class MinkowskiHardswish(_Wrapper):
+    MODULE = nn.Hardswish
+
+
+class MinkowskiSoftplus(_Wrapper):
+    MODULE = nn.Softplus
+
+
+class MinkowskiSoftshrink(_Wrapper):
+    MODULE = nn.Softshrink
+
+
+class MinkowskiSoftsign(_Wrapper):
+    MODULE = nn.Softsign
+
+
+class MinkowskiThreshold(_Wrapper):
+    MODULE = nn.Threshold
+
+
+class MinkowskiSoftmin(_Wrapper):
+    MODULE = nn.Softmin
+
+
+class MinkowskiSoftmax(_Wrapper):
+    MODULE = nn.Softmax
+
+
+class MinkowskiLogSoftmax(_Wrapper):
+    MODULE = nn.LogSoftmax
+
+
+class MinkowskiDropout(_Wrapper):
+    MODULE = nn.Dropout
+
+
+class MinkowskiAlphaDropout(_Wrapper):
+    MODULE = nn.AlphaDropout
+
+
+class MinkowskiLinear(MinkowskiModuleBase):
+    """Applies `linear`, an `nn.Linear`, to the features."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        super().__init__()
+        self.linear = nn.Linear(in_features, out_features, bias=bias)
+
+    def forward(self, input: Kind) -> Kind:
+        linear = self.linear
+        require_channels(input, linear.in_features)
+        return input._like(linear(input._features))
+
+
+class MinkowskiSinusoidal(MinkowskiModuleBase):
+    """``sin(F @ kernel + bias) * coef``."""
+
+    def __init__(self, in_channel: int, out_channel: int) -> None:
+        super().__init__()
+        self.in_channel, self.out_channel = in_channel, out_channel
+        self.kernel = nn.Parameter(torch.rand(in_channel, out_channel))
+        self.bias = nn.Parameter(torch.rand(1, out_channel))
+        self.coef = nn.Parameter(torch.rand(1, out_channel))
+
+    def forward(self, input: Kind) -> Kind:
+        require_channels(input, self.kernel.shape[0])
+        return input._like(torch.addmm(self.bias, input._features, self.kernel).sin() * self.coef)
+
+    def extra_repr(self) -> str:
+        return f"in_channel={self.in_channel}, out_channel={self.out_channel}"

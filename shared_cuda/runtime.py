@@ -56,6 +56,23 @@ def require_same_device(tensor: Tensor, name: str, other: Tensor, other_name: st
         raise RuntimeError(f"{name} is on {tensor.device}, expected the same device as {other_name}, {other.device}")
 
 
+def _public_precision(*_: str) -> str:
+    # Reading allow_tf32 raises once a user has set fp32_precision, which older releases lack.
+    matmul = torch.backends.cuda.matmul
+    if hasattr(torch.backends, "fp32_precision"):
+        return matmul.fp32_precision
+    return "tf32" if matmul.allow_tf32 else "ieee"
+
+
+# The function behind the public attribute, which takes half as long as a launch to reach it.
+_precision = getattr(torch._C, "_get_fp32_precision_getter", _public_precision)
+
+
+def takes_tf32(input: Tensor) -> bool:
+    """Whether the user allows matrix products of this tensor to round to TF32."""
+    return input.dtype is torch.float32 and input.is_cuda and _precision("cuda", "matmul") == "tf32"
+
+
 def _in_forward_mode() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
 
@@ -136,7 +153,7 @@ class Library:
     """The ops of one package, registered as ``torch.ops.<namespace>``."""
 
     def __init__(self, namespace: str) -> None:
-        self._library = torch.library.Library(namespace, "DEF")
+        self._library = torch.library.Library(namespace, "FRAGMENT")
 
     def op(self, schema: str, kernel: Callable[..., Any]) -> Callable[[Callable[..., Any]], Op]:
         """Decorates a function that makes results of the right shapes, and replaces it with the op."""

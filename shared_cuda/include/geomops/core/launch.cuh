@@ -29,6 +29,7 @@ struct Chip {
   int multiprocessors;
   int shared_bytes;  // the most that one block may ask for
   int compiled_for;  // the architecture of the code that runs on it, such as 90; older PTX gives less
+  int capability;    // the chip's own architecture
   bool overlaps;     // whether launch() lets kernels overlap
 };
 
@@ -50,6 +51,7 @@ inline const Chip& chip(const Cuda& on) {
     check_cuda(cudaDeviceGetAttribute(&found.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, index));
     check_cuda(cudaFuncGetAttributes(&probe, detail::architecture_probe<>));
     found.compiled_for = probe.ptxVersion;
+    found.capability = probe.binaryVersion;
     int driver;
     check_cuda(cudaDriverGetVersion(&driver));
     // Before CUDA 12.3, a graph cannot capture such launches.

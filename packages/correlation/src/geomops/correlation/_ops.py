@@ -13,27 +13,11 @@ from torch import Tensor
 from torch.autograd import Function
 
 from . import _native
-from ._runtime import FLOATING, Library, require_dtype
+from ._runtime import FLOATING, Library, require_dtype, takes_tf32
 
 _library = Library("geomops_correlation")
 
 SETTING_NAMES = ("kernel_size", "patch_size", "stride", "padding", "dilation", "dilation_patch")
-
-
-def _public_precision(*_: str) -> str:
-    # Reading allow_tf32 raises once a user has set fp32_precision, which older releases lack.
-    matmul = torch.backends.cuda.matmul
-    if hasattr(torch.backends, "fp32_precision"):
-        return matmul.fp32_precision
-    return "tf32" if matmul.allow_tf32 else "ieee"
-
-
-# The function behind the public attribute, which takes half as long as a launch to reach it.
-_precision = getattr(torch._C, "_get_fp32_precision_getter", _public_precision)
-
-
-def _takes_tf32(input: Tensor) -> bool:
-    return input.dtype is torch.float32 and input.is_cuda and _precision("cuda", "matmul") == "tf32"
 
 
 def _result_shape(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> tuple[int, ...]:
@@ -62,7 +46,7 @@ def _result_shape(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> tu
 
 
 def _forward(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> Tensor:
-    return _native.forward(input1, input2, settings, _takes_tf32(input1))
+    return _native.forward(input1, input2, settings, takes_tf32(input1))
 
 
 @_library.op("correlate(Tensor input1, Tensor input2, int[] settings) -> Tensor", _forward)
@@ -73,7 +57,7 @@ def correlate(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> Tensor
 def _backward(
     grad: Tensor, input1: Tensor, input2: Tensor, settings: Sequence[int], want1: bool, want2: bool
 ) -> tuple[Tensor, Tensor]:
-    return _native.backward(grad, input1, input2, settings, want1, want2, _takes_tf32(grad))
+    return _native.backward(grad, input1, input2, settings, want1, want2, takes_tf32(grad))
 
 
 @_library.op(

@@ -1,0 +1,1 @@
+#include "geomops/conv/entries_impl.h"

@@ -1,0 +1,5 @@
+from runpy import run_path
+
+from setuptools import setup
+
+setup(**run_path("shared_cuda/extension.py")["setup_arguments"]("spc"))

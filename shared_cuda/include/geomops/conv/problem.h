@@ -1,0 +1,87 @@
+// What the convolution engine computes. It knows no coordinates, only which input row lies under each tap.
+#pragma once
+
+#include <cstdint>
+
+#include "geomops/core/dtype.h"
+#include "geomops/core/view.h"
+
+namespace geomops::conv {
+
+// A column ("position") for each output row. Positions that are close should share inputs, for the caches' sake.
+struct Table {
+  const int* neighbours;  // [taps][rows]
+  const int* order;       // the output row at each position, or null if that is the position itself
+  int taps, rows;
+  bool flipped;  // the weights apply last to first, which reverses a table that is its own mirror image
+
+  // An input row, or -1.
+  GEOMOPS_HD int neighbour(int tap, int position) const { return neighbours[int64_t{tap} * rows + position]; }
+  GEOMOPS_HD int row(int position) const { return order ? order[position] : position; }
+  GEOMOPS_HD int weight_tap(int tap) const { return flipped ? taps - 1 - tap : tap; }
+};
+
+// [taps][inputs][outputs] of any floating type and strides. Kernels repack weights anyway, so a cast or a
+// transposition costs nothing here.
+struct Weights {
+  void* data = nullptr;
+  Dtype dtype = Dtype::other;
+  int64_t strides[3] = {};
+  int taps = 0, inputs = 0, outputs = 0;
+
+  template <typename T>
+  GEOMOPS_HD T get(int tap, int input, int output) const {
+    return with_element(tap, input, output, [](auto* element) { return T(static_cast<Wide<T>>(widen(*element))); });
+  }
+
+  template <typename Value>
+  GEOMOPS_HD void set(int tap, int input, int output, Value value) const {
+    with_element(tap, input, output, [=](auto* element) {
+      using Element = std::remove_pointer_t<decltype(element)>;
+      *element = Element(static_cast<Wide<Element>>(widen(value)));
+    });
+  }
+
+ private:
+  template <typename Use>
+  GEOMOPS_HD auto with_element(int tap, int input, int output, const Use& use) const {
+    const int64_t at = tap * strides[0] + input * strides[1] + output * strides[2];
+    if (dtype == Dtype::float32) return use(static_cast<float*>(data) + at);
+    if (dtype == Dtype::float16) return use(static_cast<Half*>(data) + at);
+    if (dtype == Dtype::bfloat16) return use(static_cast<BFloat16*>(data) + at);
+    return use(static_cast<double*>(data) + at);
+  }
+};
+
+// out[row(p)] = bias + the sum over taps k of features[neighbour(k, p)] @ weight[weight_tap(k)].
+// On the reversed table, with transposed weights, this is also the gradient of the features.
+template <typename T>
+struct Forward {
+  Table table;
+  Matrix<const T> features;
+  int input_rows;
+  Weights weight, bias;  // the bias is [1][1][outputs], and has no data if there is none
+  Matrix<T> out;         // contiguous
+};
+
+// out[weight_tap(k)] = the sum over positions p of the outer product of features[neighbour(k, p)] and grad[row(p)].
+template <typename T>
+struct WeightGradient {
+  Table table;
+  Matrix<const T> features, grad;
+  int input_rows;
+  Weights out;
+};
+
+// What a call on CUDA may use.
+struct Allowance {
+  bool tf32;
+  int architecture;  // the newest whose kernels may run, so that one chip can test those of older ones
+};
+
+// Narrow 16-bit layers read the table as it is. The other fast kernels on CUDA follow a plan (see plan.cuh).
+constexpr bool follows_plan(int element_bytes, int64_t inputs, int64_t outputs) {
+  return element_bytes == 4 || (element_bytes == 2 && (inputs > 32 || outputs > 64));
+}
+
+}  // namespace geomops::conv

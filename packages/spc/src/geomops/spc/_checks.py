@@ -14,6 +14,7 @@ from ._runtime import require_dtype, require_integer, require_tensor
 
 MAX_LEVEL = 15
 INTEGERS = (torch.int16, torch.int32, torch.int64, torch.int8, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+POSITIONS = (torch.float32, torch.float64)
 KEYS = frozenset({"octrees", "lengths", "max_level", "pyramids", "exsum", "point_hierarchies"})
 
 
@@ -61,6 +62,19 @@ def require_cells(cells: Tensor, name: str) -> None:
     require_dtype(cells, name, INTEGERS)
     if cells.dim() != 2 or cells.shape[1] != 3:
         raise ValueError(f"{name} has shape {list(cells.shape)}, expected [n, 3]")
+
+
+def as_cells(cells: Tensor) -> Tensor:
+    """Integers in one of the three dtypes that the kernels read."""
+    if cells.dtype in INTEGERS[:3]:
+        return cells
+    return cells.to(torch.int16 if cells.element_size() == 1 else torch.int64)
+
+
+def require_triples(tensor: Tensor, name: str, allowed: tuple[torch.dtype, ...]) -> None:
+    require_dtype(tensor, name, allowed)
+    if tensor.dim() == 0 or tensor.shape[-1] != 3:
+        raise ValueError(f"{name} has shape {list(tensor.shape)}, expected [..., 3]")
 
 
 def require_hierarchy(point_hierarchy: Tensor, num_nodes: int, name: str = "point_hierarchy") -> None:
@@ -113,6 +127,11 @@ def read_pyramids(pyramids: Tensor) -> list[Pyramid]:
     return [_checked_pyramid(*rows, f"pyramids[{item}]", False) for item, rows in enumerate(pyramids.tolist())]
 
 
+def all_starts(pyramids: list[Pyramid]) -> list[int]:
+    """A batch's pyramids as the ops take them."""
+    return [start for pyramid in pyramids for start in pyramid.starts]
+
+
 def stored_lengths(pyramids: list[Pyramid], num_bytes: int) -> list[int]:
     """The bytes of each item, which must come to `num_bytes`. An empty item is one byte, whatever the depth."""
     lengths = [pyramid.num_bytes for pyramid in pyramids]
@@ -126,10 +145,10 @@ def warn_of_legacy_exsum(stacklevel: int) -> None:
     warnings.warn(message, DeprecationWarning, stacklevel=stacklevel + 1)
 
 
-def current_exsum(exsum: Tensor, num_bytes: int, lengths: list[int] | None = None) -> Tensor:
+def current_exsum(exsum: Tensor, num_bytes: int, lengths: list[int] | None = None, stacklevel: int = 2) -> Tensor:
     """`exsum` in the current layout, contiguous. `lengths` are a batch's; without them there is one octree.
 
-    Call it straight from a public function, so that the warning names that function's caller.
+    `stacklevel` is the frame that the warning should name, counted from the caller.
     """
     require_tensor(exsum, "exsum")
     if exsum.dtype != torch.int32 or exsum.dim() != 1:
@@ -142,5 +161,13 @@ def current_exsum(exsum: Tensor, num_bytes: int, lengths: list[int] | None = Non
             f"exsum has {exsum.shape[0]} entries, expected {num_bytes}, one for each byte "
             f"(or {num_bytes + len(lengths)} in the old layout)"
         )
-    warn_of_legacy_exsum(stacklevel=3)
+    warn_of_legacy_exsum(stacklevel + 1)
     return torch.cat([item[1:] for item in exsum.split([length + 1 for length in lengths])])
+
+
+def require_rows(features: Tensor, name: str, num_nodes: int, level: int) -> None:
+    require_tensor(features, name)
+    if features.dim() != 2 or features.shape[0] != num_nodes:
+        raise ValueError(
+            f"{name} has shape {list(features.shape)}, expected [{num_nodes}, C]: a row for each node of level {level}"
+        )

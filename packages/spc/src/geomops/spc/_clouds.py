@@ -1,0 +1,68 @@
+"""From point clouds to octrees."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from . import _native
+from ._checks import INTEGERS
+from ._octrees import concatenate, unbatched_points_to_octree
+from ._points import quantize_points
+from ._query import unbatched_query
+from ._runtime import FLOATING, Library, require_dtype, require_same_device
+from ._spc import Spc
+
+_library = Library("geomops_spc")
+
+
+@_library.op("sum_rows(Tensor values, Tensor index, SymInt groups) -> Tensor", _native.sum_rows)
+def _sum_rows(values: Tensor, index: Tensor, groups: int) -> Tensor:
+    return values.new_empty((groups, values.shape[1]), dtype=torch.float64)
+
+
+@_sum_rows.differentiate_with
+class SumRows(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, index: Tensor, groups: int) -> Tensor:
+        ctx.save_for_backward(index)
+        ctx.dtype = values.dtype
+        return _sum_rows.rerun(ctx, values, index, groups)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.to(ctx.dtype)[ctx.saved_tensors[0]], None, None
+
+
+def _means(features: Tensor, leaf_of: Tensor, num_leaves: int) -> Tensor:
+    counts = leaf_of.new_zeros(num_leaves).scatter_add_(0, leaf_of, leaf_of.new_ones(()).expand_as(leaf_of))
+    readable = features.double() if features.dtype in (torch.uint16, torch.uint32, torch.uint64) else features
+    means = _sum_rows(readable, leaf_of, num_leaves) / counts[:, None]
+    return (means if features.is_floating_point() else means.round_()).to(features.dtype)
+
+
+def unbatched_pointcloud_to_spc(pointcloud: Tensor, level: int, features: Tensor | None = None) -> Spc:
+    """An `Spc` of the cells of `level` that hold positions ``[n, 3]``, as `quantize_points` finds them.
+
+    Its features are each cell's mean of `features` ``[n, C]``, taken in float64. Integers round half to even.
+    """
+    require_dtype(pointcloud, "pointcloud", FLOATING + INTEGERS)
+    if pointcloud.dim() != 2 or pointcloud.shape[1] != 3:
+        raise ValueError(f"pointcloud has shape {list(pointcloud.shape)}, expected [n, 3]")
+    if features is not None:
+        require_dtype(features, "features", (*FLOATING, *INTEGERS, torch.bool))
+        require_same_device(features, "features", pointcloud, "pointcloud")
+        if features.dim() != 2 or features.shape[0] != pointcloud.shape[0]:
+            raise ValueError(f"features has shape {list(features.shape)}, expected [{pointcloud.shape[0]}, C]")
+
+    cells = quantize_points(pointcloud, level)
+    spc = Spc(*concatenate([unbatched_points_to_octree(cells, level)], cells.device))
+    if features is not None:
+        num_leaves, first_leaf = spc.pyramids[0, :, spc.max_level].tolist()
+        leaf_of = unbatched_query(spc.octrees, spc.exsum, cells, level) - first_leaf
+        # At level 0 the root is the leaf, and there are no bytes in which to find it.
+        spc.features = _means(features, leaf_of.clamp_(min=0), num_leaves)
+    return spc

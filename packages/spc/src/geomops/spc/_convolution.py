@@ -1,0 +1,206 @@
+"""Convolutions. The octree fills a neighbour table, and the engine does the arithmetic."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._checks import (
+    all_starts,
+    as_cells,
+    checked_level,
+    current_exsum,
+    read_pyramids,
+    require_cells,
+    require_hierarchy,
+    require_known_keywords,
+    require_octree,
+    require_rows,
+    stored_lengths,
+)
+from ._engine import NeighbourTable, convolve, table_of
+from ._runtime import Library, require_integer, require_same_device, require_tensor
+
+_library = Library("geomops_spc")
+
+
+@_library.op(
+    "find_neighbours(Tensor octrees, Tensor exsum, Tensor point_hierarchies, Tensor kernel_vectors, SymInt[] starts,"
+    " int depth, int input_level, int output_level, bool transposed, bool mirrored) -> Tensor",
+    _native.find_neighbours,
+)
+def _find_neighbours(
+    octrees: Tensor,
+    exsum: Tensor,
+    point_hierarchies: Tensor,
+    kernel_vectors: Tensor,
+    starts: list[int],
+    depth: int,
+    input_level: int,
+    output_level: int,
+    *_: object,
+) -> Tensor:
+    outputs = sum(starts[output_level + 1 :: depth + 2]) - sum(starts[output_level :: depth + 2])
+    return octrees.new_empty((kernel_vectors.shape[0], outputs), dtype=torch.int32)
+
+
+def checked_jump(jump: int) -> int:
+    require_integer(jump, "jump")
+    if jump < 0:
+        raise ValueError(f"jump is {jump}, expected at least 0")
+    return int(jump)
+
+
+def is_symmetric(kernel_vectors: Tensor) -> bool:
+    """Whether the vectors are their own negation in reverse order. It waits for their device."""
+    vectors = kernel_vectors.tolist()
+    return vectors[::-1] == [[-x, -y, -z] for x, y, z in vectors]
+
+
+def may_read(tensor: Tensor) -> bool:
+    """Whether a tensor's values can be brought to the host now."""
+    if torch.compiler.is_compiling():
+        return False
+    return tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing())
+
+
+class Plan(NamedTuple):
+    """The checked arguments that decide which rows a convolution joins."""
+
+    octrees: Tensor
+    exsum: Tensor
+    point_hierarchies: Tensor
+    kernel_vectors: Tensor
+    starts: list[int]
+    depth: int
+    input_level: int
+    output_level: int
+    transposed: bool
+    num_inputs: int
+    num_outputs: int
+
+    def table(self, symmetric: bool) -> NeighbourTable:
+        mirrored = symmetric and self.input_level == self.output_level
+        return table_of(_find_neighbours(*self[:-2], mirrored), self.num_inputs, mirrored=mirrored)
+
+    def run(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None, table: NeighbourTable | None, symmetric: bool
+    ) -> tuple[Tensor, int]:
+        num_taps = self.kernel_vectors.shape[0]
+        require_rows(input, "input", self.num_inputs, self.input_level)
+        require_same_device(input, "input", self.octrees, "octrees")
+        require_tensor(weight, "weight")
+        if weight.dim() != 3 or weight.shape[:2] != (num_taps, input.shape[1]):
+            raise ValueError(f"weight has shape {list(weight.shape)}, expected [{num_taps}, {input.shape[1]}, Cout]")
+        if table is None:
+            table = self.table(symmetric)
+        elif not isinstance(table, NeighbourTable):
+            raise TypeError(f"table is a {type(table).__name__}, expected a NeighbourTable")
+        elif (table.num_inputs, table.num_outputs, table.num_taps) != (self.num_inputs, self.num_outputs, num_taps):
+            raise ValueError(
+                f"table has {table.num_inputs} inputs, {table.num_outputs} outputs and {table.num_taps} taps, "
+                f"expected {self.num_inputs}, {self.num_outputs} and {num_taps}"
+            )
+        return convolve(input, weight, table, bias), self.output_level
+
+
+def make_plan(
+    octrees: Tensor,
+    point_hierarchies: Tensor,
+    level: int,
+    pyramids: Tensor,
+    exsum: Tensor,
+    kernel_vectors: Tensor,
+    jump: int,
+    transposed: bool,
+    stacklevel: int = 2,
+) -> Plan:
+    """`stacklevel` is the frame that a warning should name, counted from the caller."""
+    require_octree(octrees, "octrees")
+    items, depth = read_pyramids(pyramids), pyramids.shape[2] - 2
+    exsum = current_exsum(exsum, octrees.shape[0], stored_lengths(items, octrees.shape[0]), stacklevel + 1)
+    require_hierarchy(point_hierarchies, sum([item.num_nodes for item in items]), "point_hierarchies")
+    require_cells(kernel_vectors, "kernel_vectors")
+    level, jump = checked_level(level, depth), checked_jump(jump)
+    output_level = checked_level(level + jump if transposed else level - jump, depth, "the output level")
+    tensors = octrees.contiguous(), exsum, as_cells(point_hierarchies), as_cells(kernel_vectors)
+    num_inputs, num_outputs = [sum([item.sizes[each] for item in items]) for each in (level, output_level)]
+    return Plan(*tensors, all_starts(items), depth, level, output_level, transposed, num_inputs, num_outputs)
+
+
+def _is_plainly_symmetric(kernel_vectors: Tensor) -> bool:
+    """As `is_symmetric`, but False where finding out would take a wait."""
+    return kernel_vectors.is_cpu and may_read(kernel_vectors) and is_symmetric(kernel_vectors)
+
+
+def neighbour_table(
+    octrees: Tensor,
+    point_hierarchies: Tensor,
+    level: int,
+    pyramids: Tensor,
+    exsum: Tensor,
+    kernel_vectors: Tensor,
+    jump: int = 0,
+    transposed: bool = False,
+    **kwargs: object,
+) -> NeighbourTable:
+    """The table of `conv3d`, or if `transposed` of `conv_transpose3d`, for any number of layers to share.
+
+    Pass it as ``table=`` to calls with these same arguments, or to `convolve`.
+    """
+    require_known_keywords("neighbour_table", kwargs)
+    plan = make_plan(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, bool(transposed))
+    return plan.table(jump == 0 and may_read(kernel_vectors) and is_symmetric(kernel_vectors)).prepared()
+
+
+def conv3d(
+    octrees: Tensor,
+    point_hierarchies: Tensor,
+    level: int,
+    pyramids: Tensor,
+    exsum: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    kernel_vectors: Tensor,
+    jump: int = 0,
+    bias: Tensor | None = None,
+    *,
+    table: NeighbourTable | None = None,
+    **kwargs: object,
+) -> tuple[Tensor, int]:
+    """Convolves `input` ``[nodes of level, Cin]`` onto every node ``p`` of ``level - jump``, which it also returns.
+
+    ``out[p] = bias + sum over k of input[2**jump * p + kernel_vectors[k]] @ weight[k]``, without the terms that have no
+    node. A `table` from `neighbour_table` saves finding the neighbours again.
+    """
+    require_known_keywords("conv3d", kwargs)
+    plan = make_plan(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, False)
+    return plan.run(input, weight, bias, table, _is_plainly_symmetric(kernel_vectors))
+
+
+def conv_transpose3d(
+    octrees: Tensor,
+    point_hierarchies: Tensor,
+    level: int,
+    pyramids: Tensor,
+    exsum: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    kernel_vectors: Tensor,
+    jump: int = 0,
+    bias: Tensor | None = None,
+    *,
+    table: NeighbourTable | None = None,
+    **kwargs: object,
+) -> tuple[Tensor, int]:
+    """Convolves `input` ``[nodes of level, Cin]`` onto every node ``p`` of ``level + jump``, which it also returns.
+
+    ``out[p] = bias + sum over k of input[(p - kernel_vectors[k]) / 2**jump] @ weight[k]``, without the terms that have
+    no node or an inexact division. A `table` from `neighbour_table` saves finding the neighbours again.
+    """
+    require_known_keywords("conv_transpose3d", kwargs)
+    plan = make_plan(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, True)
+    return plan.run(input, weight, bias, table, _is_plainly_symmetric(kernel_vectors))

@@ -1,0 +1,56 @@
+"""The corners of an octree's cells, which interpolation reads."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._checks import MAX_LEVEL, Pyramid, as_cells, read_pyramid, require_hierarchy
+from ._runtime import Library
+
+_library = Library("geomops_spc")
+
+
+@_library.op("make_dual(Tensor point_hierarchy, SymInt[] starts) -> (Tensor, Tensor)", _native.make_dual)
+def _make_dual(point_hierarchy: Tensor, starts: list[int]) -> tuple[Tensor, Tensor]:
+    return (
+        point_hierarchy.new_empty((torch.library.get_ctx().new_dynamic_size(), 3), dtype=torch.int16),
+        point_hierarchy.new_empty((2, len(starts)), dtype=torch.int32, device="cpu"),
+    )
+
+
+@_library.op(
+    "make_trinkets(Tensor point_hierarchy, Tensor point_hierarchy_dual, SymInt[] starts, SymInt[] dual_starts)"
+    " -> (Tensor, Tensor)",
+    _native.make_trinkets,
+)
+def _make_trinkets(point_hierarchy: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    nodes = point_hierarchy.shape[0]
+    return point_hierarchy.new_empty((nodes, 8), dtype=torch.int32), point_hierarchy.new_empty(nodes, dtype=torch.int32)
+
+
+def _read_levels(point_hierarchy: Tensor, pyramid: Tensor) -> Pyramid:
+    levels = read_pyramid(pyramid)
+    require_hierarchy(point_hierarchy, levels.num_nodes)
+    if levels.depth == MAX_LEVEL:
+        raise ValueError(f"the octree has depth {MAX_LEVEL}, whose corners overflow int16")
+    return levels
+
+
+def unbatched_make_dual(point_hierarchy: Tensor, pyramid: Tensor) -> tuple[Tensor, Tensor]:
+    """Each level's distinct cell corners in Morton order, and their pyramid, laid out like the arguments."""
+    levels = _read_levels(point_hierarchy, pyramid)
+    return _make_dual(as_cells(point_hierarchy), levels.starts)
+
+
+def unbatched_make_trinkets(
+    point_hierarchy: Tensor, pyramid: Tensor, point_hierarchy_dual: Tensor, pyramid_dual: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For each node, its corners' places within their level of the dual, and its parent's point index or -1.
+
+    Both are int32: ``[nodes, 8]`` and ``[nodes]``.
+    """
+    levels, dual_levels = _read_levels(point_hierarchy, pyramid), read_pyramid(pyramid_dual, "pyramid_dual", dual=True)
+    require_hierarchy(point_hierarchy_dual, dual_levels.num_nodes, "point_hierarchy_dual")
+    return _make_trinkets(as_cells(point_hierarchy), as_cells(point_hierarchy_dual), levels.starts, dual_levels.starts)

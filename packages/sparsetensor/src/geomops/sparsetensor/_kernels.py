@@ -96,6 +96,7 @@ class KernelGenerator:
         steps = _custom_steps(region_offsets, dimension) if custom else ()
         self._region = Region(int(region_type), sizes, per_axis(dilation, dimension, "dilation"), steps)
         self._stride = per_axis(stride, dimension, "stride")
+        self._name = repr((*self._region, self._stride))  # unlike a tuple, a string remembers its hash
         self.is_transpose, self.expand_coordinates = bool(is_transpose), bool(expand_coordinates)
 
     @property
@@ -124,6 +125,12 @@ class KernelGenerator:
 
     def __repr__(self) -> str:
         return f"KernelGenerator({self._settings()}, region_type={self.region_type.name})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the arguments, so that what is kept of them is free to change."""
+        shape = self._region.type, self._region.custom_steps or None
+        settings = self.kernel_size, self.kernel_stride, self.kernel_dilation, self.is_transpose
+        return type(self), (*settings, *shape, self.expand_coordinates, None, self.dimension)
 
     def _settings(self) -> str:
         return f"kernel_size={self.kernel_size}, stride={self.kernel_stride}, dilation={self.kernel_dilation}"

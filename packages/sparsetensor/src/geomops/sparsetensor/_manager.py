@@ -49,7 +49,9 @@ class CoordinateManager:
         self._maps: dict[CoordinateMapKey, CoordinateMap] = {}
         self._ids: set[str] = set()
         self._origins: dict[tuple[torch.device, tuple[int, ...]], CoordinateMapKey] = {}
-        self._windows: dict[Any, Any] = {}  # see _windows.py
+        # For the layers: a Window for each pair of maps and region, and the way to one from an input and a kernel.
+        self._windows: dict[Any, Any] = {}
+        self._routes: dict[Any, Any] = {}
 
     def insert_and_map(
         self, coordinates: Tensor, tensor_stride: PerAxis = 1, string_id: str = ""
@@ -70,15 +72,10 @@ class CoordinateManager:
     def size(self, key: CoordinateMapKey) -> int:
         return self._map(key).rows
 
-    @builds_structure
     def stride(self, key: CoordinateMapKey, stride: PerAxis) -> CoordinateMapKey:
         """The key with `stride` times the tensor stride, and the same id. Unless the manager has that map already, it
         is made from the rows rounded down to the new tensor stride."""
-        parent = self._map(key)
-        strided = CoordinateMapKey._of(coarser(key._stride, per_axis(stride, self.D, "stride")), key._id)
-        if strided not in self._maps:
-            self._maps[strided] = parent.strided(strided._stride)
-        return strided
+        return self._strided(key, per_axis(stride, self.D, "stride"))
 
     def origin_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
         """The inserted batch indices that the map descends from, and the rows of each index from 0 to the largest."""
@@ -162,6 +159,14 @@ class CoordinateManager:
         `(key, unique_index, inverse_mapping)`, the last two being None if no row repeats."""
         new, unique_index, inverse = CoordinateMap.inserted(coordinates, stride, map(self._map, parents))
         return self._add(new, None if fresh else string_id), unique_index, inverse
+
+    @builds_structure
+    def _strided(self, key: CoordinateMapKey, stride: tuple[int, ...]) -> CoordinateMapKey:
+        parent = self._map(key)
+        if max(stride) == 1:
+            return key
+        strided = CoordinateMapKey._of(coarser(key._stride, stride), key._id)
+        return strided if strided in self._maps else self._add(parent.strided(strided._stride), key._id)
 
     @builds_structure
     def _subset(self, key: CoordinateMapKey, rows: Tensor) -> CoordinateMapKey:

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from . import _native
-from ._runtime import _hide_from_dynamo
+from ._eager import eager
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -20,12 +19,10 @@ _Result = TypeVar("_Result")
 def builds_structure(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Decorates a function that makes tensors for a manager to keep. Their sizes depend on the data, so a compiler
     breaks its graph there; and a later training step may save them, so they are never inference tensors."""
-    hidden = _hide_from_dynamo(function)
 
+    @eager
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if is_compiling():
-            return hidden(*args, **kwargs)
         if not torch.is_inference_mode_enabled():
             return function(*args, **kwargs)
         with torch.inference_mode(False):

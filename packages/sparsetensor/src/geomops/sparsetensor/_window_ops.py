@@ -1,0 +1,148 @@
+"""Channel-wise reductions over a neighbour table, and their gradients. ``csrc/windows.h`` says what each computes.
+
+An op takes its table in both directions, since a gradient is the same kind of op the other way. Tap ``k`` of one
+direction is tap ``K - 1 - k`` of the other. The way back may be left out of a call that needs no gradient.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from . import _native
+from ._runtime import Library
+
+Gradients = tuple[Tensor | None, ...]
+
+
+class Direction(NamedTuple):
+    neighbours: Tensor | None = None
+    order: Tensor | None = None
+    counts: Tensor | None = None  # what to divide each of its output rows by, for a mean
+
+
+_TABLES = (
+    "Tensor neighbours, Tensor? order, Tensor? counts, Tensor? back_neighbours, Tensor? back_order, Tensor? back_counts"
+)
+_NO_TABLE_GRADIENTS = (None,) * 6
+
+_library = Library("geomops_sparsetensor")
+
+
+def _turned(tables: tuple[Any, ...]) -> tuple[Any, ...]:
+    return *tables[3:], *tables[:3]
+
+
+def _run_sum(rows: Tensor, weight: Tensor | None, bias: Tensor | None, *tables: Any) -> Tensor:
+    neighbours, order, counts, _, _, back_counts = tables
+    return _native.window_sum(rows, neighbours, order, weight, bias, back_counts, counts)
+
+
+@_library.op(f"window_sum(Tensor rows, Tensor? weight, Tensor? bias, {_TABLES}) -> Tensor", _run_sum)
+def window_sum(rows: Tensor, weight: Tensor | None, bias: Tensor | None, neighbours: Tensor, *_: object) -> Tensor:
+    return rows.new_empty(neighbours.shape[1], rows.shape[1])
+
+
+def _run_products(rows: Tensor, others: Tensor, neighbours: Tensor, order: Tensor | None, *_: object) -> Tensor:
+    return _native.window_products(rows, others, neighbours, order).sum(0).to(rows.dtype)
+
+
+@_library.op(f"window_products(Tensor rows, Tensor others, {_TABLES}) -> Tensor", _run_products)
+def window_products(rows: Tensor, others: Tensor, neighbours: Tensor, *_: object) -> Tensor:
+    return rows.new_empty(neighbours.shape[0], rows.shape[1])
+
+
+def _run_max(rows: Tensor, neighbours: Tensor, order: Tensor | None, *tables: Any) -> tuple[Tensor, Tensor]:
+    _, back_neighbours, _, _ = tables
+    return _native.window_max(rows, neighbours, order, back_neighbours is not None)
+
+
+@_library.op(f"window_max(Tensor rows, {_TABLES}) -> (Tensor, Tensor)", _run_max)
+def window_max(rows: Tensor, *tables: Any) -> tuple[Tensor, Tensor]:
+    outputs, channels = tables[0].shape[1], rows.shape[1]
+    winners = rows.new_empty(0 if tables[3] is None else outputs, channels, dtype=torch.int32)
+    return rows.new_empty(outputs, channels), winners
+
+
+def _run_select(rows: Tensor, winners: Tensor, backwards: bool, *tables: Any) -> Tensor:
+    return _native.window_select(rows, winners, tables[0], tables[1], backwards)
+
+
+@_library.op(f"window_select(Tensor rows, Tensor winners, bool backwards, {_TABLES}) -> Tensor", _run_select)
+def window_select(rows: Tensor, winners: Tensor, backwards: bool, neighbours: Tensor, *_: object) -> Tensor:
+    return rows.new_empty(neighbours.shape[1], rows.shape[1])
+
+
+def _sum_back(grad: Tensor, weight: Tensor | None, tables: tuple[Any, ...]) -> Tensor:
+    return window_sum(grad, None if weight is None else weight.flip(0), None, *_turned(tables))
+
+
+@window_sum.differentiate_with
+class WindowSum(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor | None, bias: Tensor | None, *tables: Any) -> Tensor:
+        ctx.save_for_backward(rows if ctx.needs_input_grad[1] else None, weight)
+        ctx.tables = tables
+        return window_sum.rerun(ctx, rows, weight, bias, *tables)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        rows, weight = ctx.saved_tensors
+        needs = ctx.needs_input_grad
+        return (
+            _sum_back(grad, weight, ctx.tables) if needs[0] else None,
+            window_products(rows, grad, *ctx.tables) if needs[1] else None,
+            grad.sum(0, keepdim=True) if needs[2] else None,
+            *_NO_TABLE_GRADIENTS,
+        )
+
+
+@window_products.differentiate_with
+class WindowProducts(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, others: Tensor, *tables: Any) -> Tensor:
+        ctx.save_for_backward(rows, others)
+        ctx.tables = tables
+        return window_products.rerun(ctx, rows, others, *tables)
+
+    @staticmethod
+    def backward(ctx: Any, weight: Tensor) -> Gradients:
+        rows, others = ctx.saved_tensors
+        return (
+            _sum_back(others, weight, ctx.tables) if ctx.needs_input_grad[0] else None,
+            window_sum(rows, weight, None, *ctx.tables) if ctx.needs_input_grad[1] else None,
+            *_NO_TABLE_GRADIENTS,
+        )
+
+
+@window_max.differentiate_with
+class WindowMax(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, *tables: Any) -> tuple[Tensor, Tensor]:
+        values, winners = window_max.rerun(ctx, rows, *tables)
+        ctx.save_for_backward(winners)
+        ctx.tables = tables
+        ctx.set_materialize_grads(False)  # or every backward would fill a gradient for the winners
+        return values, winners
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> Gradients:
+        routed = None if grad is None else window_select(grad, *ctx.saved_tensors, True, *_turned(ctx.tables))
+        return routed, *_NO_TABLE_GRADIENTS
+
+
+@window_select.differentiate_with
+class WindowSelect(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, winners: Tensor, backwards: bool, *tables: Any) -> Tensor:
+        ctx.save_for_backward(winners)
+        ctx.backwards, ctx.tables = backwards, tables
+        return window_select.rerun(ctx, rows, winners, backwards, *tables)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        routed = window_select(grad, *ctx.saved_tensors, not ctx.backwards, *_turned(ctx.tables))
+        return routed, None, None, *_NO_TABLE_GRADIENTS

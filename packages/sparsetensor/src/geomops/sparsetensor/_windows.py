@@ -1,0 +1,81 @@
+"""Which rows of one map a kernel covers from each row of another. A manager keeps one `Window` for each case."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ._engine import NeighbourTable, table_of
+from ._groups import Groups
+from ._kernels import Offsets
+from ._maps import CoordinateMap, builds_structure
+from ._window_ops import Direction
+
+
+class Window:
+    """A kernel that sits on each row of `coarse` and covers rows of `fine`. An ordinary layer goes from `fine` to
+    `coarse`, and a transposed one back, so the two share a window. Each form of it is built when first asked for."""
+
+    __slots__ = ("_back", "_cells", "_counts", "_mirrored", "_neighbours", "_offsets", "_table", "coarse", "fine")
+
+    def __init__(self, fine: CoordinateMap, coarse: CoordinateMap, offsets: Offsets) -> None:
+        self.fine, self.coarse, self._offsets = fine, coarse, offsets.flat
+        self._mirrored = offsets.symmetric and fine is coarse
+        self._neighbours: Tensor | None = None
+        self._table: NeighbourTable | None = None
+        self._back: Tensor | None = None
+        self._counts: Tensor | None = None
+        self._cells: Groups | None = None
+
+    def table(self) -> NeighbourTable:
+        """For the convolution engine."""
+        return self._build_table() if self._table is None else self._table
+
+    def ahead(self, mean: bool = False) -> Direction:
+        """For a channel-wise op from `fine` to `coarse`."""
+        counts = (self._build_counts() if self._counts is None else self._counts) if mean else None
+        return Direction(self._entries(), self.coarse.order, counts)
+
+    def back(self) -> Direction:
+        """For a channel-wise op from `coarse` to `fine`."""
+        return Direction(self._build_back() if self._back is None else self._back, self.fine.order)
+
+    def cells(self) -> Groups:
+        """The rows of `fine`, grouped by the row of `coarse` that each rounds down to."""
+        return self._build_cells() if self._cells is None else self._cells
+
+    def _entries(self) -> Tensor:
+        return self._build_entries() if self._neighbours is None else self._neighbours
+
+    @builds_structure
+    def _build_entries(self) -> Tensor:
+        self._neighbours = self.fine.neighbours_of(self.coarse, self._offsets)
+        return self._neighbours
+
+    @builds_structure
+    def _build_table(self) -> NeighbourTable:
+        self._table = table_of(
+            self._entries(), self.fine.rows, self.coarse.order, input_order=self.fine.order, mirrored=self._mirrored
+        )
+        return self._table
+
+    @builds_structure
+    def _build_back(self) -> Tensor:
+        if self._mirrored:
+            self._back = self._entries()
+        else:
+            axes = len(self.fine.stride)
+            taps = [self._offsets[first : first + axes] for first in range(0, len(self._offsets), axes)]
+            self._back = self.coarse.neighbours_of(self.fine, [-offset for tap in taps[::-1] for offset in tap])
+        return self._back
+
+    @builds_structure
+    def _build_counts(self) -> Tensor:
+        counts, order = (self._entries() >= 0).sum(0, dtype=torch.int32), self.coarse.order
+        self._counts = counts if order is None else torch.empty_like(counts).index_copy_(0, order.long(), counts)
+        return self._counts
+
+    @builds_structure
+    def _build_cells(self) -> Groups:
+        self._cells = Groups(self.coarse.find(self.fine.coordinates, to_cells=True), self.coarse.rows)
+        return self._cells

@@ -75,6 +75,20 @@ GEOMOPS_HD Octree part_of(const Octree& octrees, int first_byte, int bytes, int 
   return {octrees.bytes + first_byte, octrees.exsum + first_byte, bytes, nodes};
 }
 
+struct Range {
+  int begin, end;
+};
+
+// The point indices of a level, by the octree's own sums. It is empty below a level that is.
+GEOMOPS_HD Range measure_level(const Octree& octree, int level) {
+  Range range{0, 1};
+  for (; level > 0 && range.begin < range.end; --level) {
+    const Children last = octree.children(range.end - 1);
+    range = {range.end, last.first + last.count()};
+  }
+  return range;
+}
+
 // One level of one item: its point indices, and its rows among that level's features.
 struct LevelRows {
   int first_index, size, first_row;

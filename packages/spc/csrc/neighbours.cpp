@@ -30,6 +30,14 @@ struct Part {
 
 struct alignas(16) Tap : Cell {};
 
+GEOMOPS_HD void require_levels(bool condition) {
+  require_data(condition, "a pyramid's level sizes are not those of its octree");
+}
+
+GEOMOPS_HD void require_own_cell(bool condition) {
+  require_data(condition, "point_hierarchies does not hold the cells of the octrees");
+}
+
 struct Scene {
   Uploaded<Part> parts;
   Octree octrees;
@@ -45,16 +53,13 @@ struct Scene {
   // The row of a cell of `level`, or -1.
   GEOMOPS_HD int find(const Part& part, const LevelRows& rows, Cell cell, int level) const {
     const int node = cell.is_in_grid(level) ? octree(part).find(cell, level) : -1;
-    require_data(node < 0 || rows.has(node), "a pyramid's level sizes are not those of its octree");
+    require_levels(node < 0 || rows.has(node));
     return node < 0 ? -1 : rows.row_of(node);
   }
 };
 
-GEOMOPS_HD void require_own_cell(bool condition) {
-  require_data(condition, "point_hierarchies does not hold the cells of the octrees");
-}
-
-// The first threads read a tap each. The others find one brick beside another, or describe it if it is the centre.
+// A thread reads a tap, or checks a level of an item, or finds one brick beside another. The one that finds the
+// centre also describes it.
 struct Prepare : Scene {
   Cells kernel_vectors;
   int sign;
@@ -70,6 +75,12 @@ struct Prepare : Scene {
     taps[tap] = {sign < 0 ? negated : vector};
   }
 
+  GEOMOPS_HD void check_level(const Part& part, bool of_inputs) const {
+    const Range range = measure_level(octree(part), of_inputs ? input_level : output_level);
+    const LevelRows rows = of_inputs ? part.inputs : part.outputs;
+    require_levels(range.begin == rows.first_index && range.end - range.begin == rows.size);
+  }
+
   GEOMOPS_HD Brick describe(const Part& part, int node) const {
     const Children children = octree(part).children(node);
     Brick brick{0, 0};
@@ -81,20 +92,24 @@ struct Prepare : Scene {
       first = cells.first - count;
       count += cells.count();
     }
-    require_data(count == 0 || (part.inputs.has(first) && part.inputs.has(first + count - 1)),
-                 "a pyramid's level sizes are not those of its octree");
+    require_levels(count == 0 || (part.inputs.has(first) && part.inputs.has(first + count - 1)));
     brick.first_row = part.inputs.row_of(first);
     return brick;
   }
 
+  int64_t tasks() const { return num_taps + 2 * int64_t{parts.size} + int64_t{num_bricks} * kAround; }
+
   GEOMOPS_HD void operator()(int64_t task) const {
     if (task < num_taps) return read_tap(task);
-    const int brick = (task - num_taps) / kAround, side = (task - num_taps) % kAround;
+    task -= num_taps;
+    if (task / 2 < parts.size) return check_level(parts[task / 2], task % 2);
+    task -= 2 * int64_t{parts.size};
+    const int brick = task / kAround, side = task % kAround;
     const Part part = parts[parts.last_up_to(brick, [](const Part& each) { return each.bricks.first_row; })];
     const int node = part.bricks.index_of(brick);
     const Cell cell = hierarchies[part.first_node + node];
     const Cell beside{cell.x + side / 9 - 1, cell.y + side / 3 % 3 - 1, cell.z + side % 3 - 1};
-    const int found = around[task - num_taps] = find(part, part.bricks, beside, brick_level);
+    const int found = around[task] = find(part, part.bricks, beside, brick_level);
     if (side != kCentre) return;
     require_own_cell(found == brick);
     bricks[brick] = describe(part, node);
@@ -172,7 +187,8 @@ Tensor Neighbours<Backend>::find_neighbours(const Backend& on, const Tensor& oct
   const Scratch<Tap> taps(on, num_taps);
   const Scene scene{upload.view(), trees,    hierarchies,   input_level,   output_level, brick_level,
                     num_bricks,    num_taps, bricks.data(), around.data(), taps.data()};
-  parallel_for(on, num_taps + int64_t{num_bricks} * kAround, Prepare{scene, vectors, transposed ? -1 : 1, mirrored});
+  const Prepare prepare{scene, vectors, transposed ? -1 : 1, mirrored};
+  parallel_for(on, prepare.tasks(), prepare);
   Tensor table = empty(on, Dtype::int32, {num_taps, outputs});
   parallel_for(on, outputs, Fill{scene, up, down, table.matrix<int>()});
   return table;

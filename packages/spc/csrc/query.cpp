@@ -4,9 +4,8 @@
 // pass makes a Shortcut, in which a level takes one load and the top levels take one together.
 #include <cmath>
 
+#include "batch.h"
 #include "cells.h"
-#include "geomops/core/parallel_for.h"
-#include "structure.h"
 
 namespace geomops::spc {
 namespace {
@@ -26,13 +25,10 @@ struct Positions {
 
 // The lone byte 0 is as deep as anyone asks.
 GEOMOPS_HD void require_depth(const Octree& octree, int level) {
-  if (octree.size == 0 || (octree.size == 1 && octree.bytes[0] == 0)) return;
-  for (int begin = 0, end = 1; level > 0; --level) {
-    require_data(begin < end && end <= octree.size, "level is beyond the octree's last, or the octree is cut short");
-    const Children last = octree.children(end - 1);
-    begin = end;
-    end = last.first + last.count();
-  }
+  if (level == 0 || octree.size == 0 || (octree.size == 1 && octree.bytes[0] == 0)) return;
+  const Range parents = measure_level(octree, level - 1);
+  require_data(parents.begin < parents.end && parents.end <= octree.size,
+               "level is beyond the octree's last, or the octree is cut short");
 }
 
 struct Walk {

@@ -124,7 +124,8 @@ def read_pyramids(pyramids: Tensor) -> list[Pyramid]:
         raise ValueError(
             f"pyramids has shape {list(pyramids.shape)}, expected [batch, 2, L + 2] with L from 0 to {MAX_LEVEL}"
         )
-    return [_checked_pyramid(*rows, f"pyramids[{item}]", False) for item, rows in enumerate(pyramids.tolist())]
+    items = enumerate(pyramids.tolist())
+    return [_checked_pyramid(sizes, starts, f"pyramids[{item}]", False) for item, (sizes, starts) in items]
 
 
 def all_starts(pyramids: list[Pyramid]) -> list[int]:

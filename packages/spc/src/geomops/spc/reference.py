@@ -6,10 +6,36 @@ An octree is described by its *levels*: a list that has each level's int64 cells
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+
+__all__ = [
+    "convolve",
+    "cumprod",
+    "cumsum",
+    "diff",
+    "dual",
+    "exponential_integration",
+    "exsum",
+    "interpolate_trilinear",
+    "levels_of_octree",
+    "levels_of_points",
+    "nearest_weights",
+    "neighbours",
+    "octree",
+    "points_to_morton",
+    "prod_reduce",
+    "pyramid",
+    "query",
+    "sum_reduce",
+    "triangles_meet_cells",
+    "trilinear_coeffs",
+    "trinkets",
+    "unbatched_raytrace",
+]
 
 _CORNERS = torch.tensor(list(itertools.product((0, 1), repeat=3)))
 
@@ -117,3 +143,93 @@ def convolve(input: Tensor, weight: Tensor, neighbours: Tensor, bias: Tensor | N
     padded = torch.cat([input, input.new_zeros((1, input.shape[1]))])
     out = torch.einsum("kni,kio->no", padded[neighbours], weight)
     return out if bias is None else out + bias
+
+
+def unbatched_raytrace(
+    point_hierarchy: Tensor, pyramid: Tensor, origin: Tensor, direction: Tensor, level: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Tests every ray against every node of `level`, in float64. The depths are entries and exits."""
+    first, end = pyramid[1, level : level + 2].tolist()
+    cells, side = point_hierarchy[first:end].long(), 2.0 ** (1 - level)
+    origin, direction = origin.double(), direction.double()
+    low, start, step = cells.double() * side - 1, origin[:, None], direction[:, None]
+    times = torch.stack([(low - start) / step, (low + side - start) / step])
+    still = torch.where((low <= start) & (start <= low + side), -math.inf, math.inf)
+    enter = torch.where(step == 0, still, times.amin(0)).amax(2)
+    leave = torch.where(step == 0, -still, times.amax(0)).amin(2)
+    ray, node = ((enter > 0) & (enter <= leave) & enter.isfinite()).nonzero().unbind(1)
+
+    order = torch.arange(len(ray), device=ray.device)
+    for above in range(level):  # a stable sort for each ancestor, the root last
+        child = cells[node] >> above
+        upper, nearest = child & 1, origin[ray] > ((child | 1).double() * 2**above * side - 1)
+        rank = 8 * (upper != nearest).sum(1) + 4 * upper[:, 0] + 2 * upper[:, 1] + upper[:, 2]
+        order = order[rank[order].argsort(stable=True)]
+    order = order[ray[order].argsort(stable=True)]
+    ray, node = ray[order], node[order]
+    return ray.int(), (first + node).int(), torch.stack([enter[ray, node], leave[ray, node]], 1)
+
+
+def triangles_meet_cells(face_vertices: Tensor, cells: Tensor, level: int) -> Tensor:
+    """Bool ``[F, n]``: whether none of 13 axes separates a triangle from a cell's closed box, in float64."""
+    vertices, half = face_vertices.double(), 2.0**-level
+    edges, walls = vertices.roll(-1, 1) - vertices, torch.eye(3).to(vertices).expand_as(vertices)
+    across = torch.linalg.cross(edges[:, :, None], walls[:, None]).flatten(1, 2)
+    axes = torch.cat([walls, across, torch.linalg.cross(edges[:, :1], edges[:, 1:2])], 1)
+    spans, centres = axes @ vertices.mT, axes @ ((2 * cells.double() + 1) * half - 1).T
+    radius = half * axes.abs().sum(2, keepdim=True)
+    return ((spans.amin(2, True) <= centres + radius) & (spans.amax(2, True) >= centres - radius)).all(1)
+
+
+def nearest_weights(face_vertices: Tensor, points: Tensor) -> Tensor:
+    """``[n, 3]``: the barycentric weights of the point of triangle i that is nearest to point i, in float64."""
+    vertices = face_vertices.double() - points.double()[:, None]
+    edges, corners = vertices.roll(-1, 1) - vertices, torch.eye(3).to(vertices)
+    along = (-(vertices * edges).sum(2) / edges.square().sum(2)).nan_to_num().clamp(0, 1)[..., None]
+    on_edges = (1 - along) * corners + along * corners.roll(-1, 0)
+    on_edge = on_edges.take_along_dim((on_edges @ vertices).norm(dim=2, keepdim=True).argmin(1, True), 1)[:, 0]
+    normal = torch.linalg.cross(edges[:, :1], edges[:, 1:2])
+    areas = (torch.linalg.cross(vertices.roll(-1, 1), edges.roll(-1, 1)) * normal).sum(2)
+    return torch.where((areas > 0).all(1, True), areas / areas.sum(1, keepdim=True), on_edge)
+
+
+def _each_pack(call: Callable[[Tensor], Tensor], feats: Tensor, boundaries: Tensor) -> Tensor:
+    packs = feats.tensor_split(boundaries.nonzero()[1:, 0].tolist())
+    return torch.cat([call(pack) for pack in packs]) if len(feats) else feats.clone()
+
+
+def diff(feats: Tensor, boundaries: Tensor) -> Tensor:
+    return _each_pack(lambda pack: torch.cat([pack.diff(dim=0), torch.zeros_like(pack[:1])]), feats, boundaries)
+
+
+def sum_reduce(feats: Tensor, boundaries: Tensor) -> Tensor:
+    return _each_pack(lambda pack: pack.sum(0, keepdim=True), feats, boundaries)
+
+
+def prod_reduce(feats: Tensor, boundaries: Tensor) -> Tensor:
+    return _each_pack(lambda pack: pack.prod(0, keepdim=True), feats, boundaries)
+
+
+def _scan(feats: Tensor, boundaries: Tensor, product: bool, exclusive: bool, reverse: bool) -> Tensor:
+    def scan(pack: Tensor) -> Tensor:
+        pack = pack.flip(0) if reverse else pack
+        pack = torch.cat([torch.full_like(pack[:1], int(product)), pack[:-1]]) if exclusive else pack
+        pack = pack.cumprod(0) if product else pack.cumsum(0)
+        return pack.flip(0) if reverse else pack
+
+    return _each_pack(scan, feats, boundaries)
+
+
+def cumsum(feats: Tensor, boundaries: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return _scan(feats, boundaries, False, exclusive, reverse)
+
+
+def cumprod(feats: Tensor, boundaries: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return _scan(feats, boundaries, True, exclusive, reverse)
+
+
+def exponential_integration(
+    feats: Tensor, tau: Tensor, boundaries: Tensor, exclusive: bool = True
+) -> tuple[Tensor, Tensor]:
+    weights = torch.exp(-cumsum(tau, boundaries, exclusive)) * (1 - torch.exp(-tau))
+    return sum_reduce(weights * feats, boundaries), weights

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from ._construction import require_row_each
 from ._convolution import WeightedLayer, checked_channels
 from ._kernels import KernelGenerator
 from ._keys import PerAxis
@@ -41,5 +42,6 @@ class MinkowskiChannelwiseConvolution(WeightedLayer):
                 each.to(dtype) if each is not None and each.dtype in FLOATING[:3] else each for each in operands
             ]
         key, window = self._route(input, coordinates)
+        require_row_each(features, window.fine)
         back = window.back() if features.requires_grad and torch.is_grad_enabled() else Direction()
         return SparseTensor._on(window_sum(*operands, *window.ahead(), *back), key, input._manager)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._cells import floor_to_int32
 from ._enums import CoordinateMapType, GPUMemoryAllocatorType, MinkowskiAlgorithm, RegionType, SparseTensorOperationMode
 from ._kernels import KernelGenerator, offsets_of
 from ._keys import INT32_MAX, CoordinateMapKey, PerAxis, checked_dimension, per_axis
@@ -23,11 +24,9 @@ def as_coordinates(coordinates: Tensor) -> Tensor:
     require_tensor(coordinates, "coordinates")
     if coordinates.dtype == torch.int32:
         return coordinates
-    floored = coordinates.detach().double().floor()
-    if not ((floored >= -INT32_MAX - 1) & (floored <= INT32_MAX)).all():
-        raise ValueError("coordinates has a value that is not finite or is outside the range of int32")
+    floored = floor_to_int32(coordinates, "coordinates")
     warnings.warn(f"coordinates is {coordinates.dtype}, so it is floored and cast to torch.int32", stacklevel=3)
-    return floored.int()
+    return floored
 
 
 class CoordinateManager:

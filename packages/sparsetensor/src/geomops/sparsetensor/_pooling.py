@@ -11,6 +11,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from ._construction import require_row_each
 from ._kernels import KernelGenerator
 from ._keys import PerAxis
 from ._runtime import FLOATING, require_dtype
@@ -28,6 +29,7 @@ class _LocalPooling(SlidingLayer):
         self._require_input(input)
         require_dtype(input._features, "features", FLOATING)
         key, window = self._route(input, coordinates)
+        require_row_each(input._features, window.coarse if self.is_transpose else window.fine)
         pool = self._pool_cells if self.kernel_generator._pools_cells() else self._pool_taps
         return SparseTensor._on(pool(input._features, window), key, input._manager)
 

@@ -1,5 +1,5 @@
-// The matrix product under both CPU kernels. A tile of sums, a few rows by two vectors, stays in registers for the
-// whole depth. It is written once with vector extensions and compiled for each vector width.
+// The matrix product under both CPU kernels. A tile of sums, a few rows by one or two vectors, stays in registers for
+// the whole depth. It is written once with vector extensions and compiled for each vector width.
 #pragma once
 
 #include <algorithm>
@@ -46,39 +46,45 @@ class Buffer {
 
 namespace detail {
 
-template <int kRows, int kBytes, typename W>
-__attribute__((always_inline)) inline void add_tiles(const Product<W> product) {
+// Adds the columns from `column` on that kVectors vectors hold.
+template <int kRows, int kVectors, int kBytes, typename W>
+__attribute__((always_inline)) inline void add_strip(const Product<W> product, int column) {
   typedef W Vector __attribute__((vector_size(kBytes), aligned(alignof(W)), may_alias));
-  constexpr int kLanes = kBytes / sizeof(W);
-  for (int column = 0; column < product.columns; column += 2 * kLanes) {
-    const W* const panel = product.right + column / kPanel<W> * product.panel_stride + column % kPanel<W>;
-    for (int first = 0; first < product.rows; first += kRows) {
-      const W* left[kRows];
-      Vector low[kRows], high[kRows];
+  const W* const panel = product.right + column / kPanel<W> * product.panel_stride + column % kPanel<W>;
+  for (int first = 0; first < product.rows; first += kRows) {
+    const W* left[kRows];
+    Vector tile[kRows][kVectors];
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      left[r] = &product.left(std::min(first + r, product.rows - 1), 0);
+#pragma GCC unroll 2
+      for (int v = 0; v < kVectors; ++v) tile[r][v] = Vector{};
+    }
+    for (int64_t k = 0; k < product.depth; ++k) {
+      const Vector* const right = reinterpret_cast<const Vector*>(panel + k * kPanel<W>);
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
-        left[r] = &product.left(std::min(first + r, product.rows - 1), 0);
-        low[r] = high[r] = Vector{};
-      }
-      for (int64_t k = 0; k < product.depth; ++k) {
-        const Vector* const right = reinterpret_cast<const Vector*>(panel + k * kPanel<W>);
-#pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) {
-          const W factor = left[r][k * product.left.column_stride];
-          low[r] += factor * right[0];
-          high[r] += factor * right[1];
-        }
-      }
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        if (first + r >= product.rows) break;
-        const int target = product.targets ? product.targets[first + r] : first + r;
-        Vector* const sums = reinterpret_cast<Vector*>(&product.sums(target, 0) + column);
-        sums[0] += low[r];
-        sums[1] += high[r];
+#pragma GCC unroll 2
+        for (int v = 0; v < kVectors; ++v) tile[r][v] += left[r][k * product.left.column_stride] * right[v];
       }
     }
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      if (first + r >= product.rows) break;
+      const int target = product.targets ? product.targets[first + r] : first + r;
+      Vector* const sums = reinterpret_cast<Vector*>(&product.sums(target, 0) + column);
+#pragma GCC unroll 2
+      for (int v = 0; v < kVectors; ++v) sums[v] += tile[r][v];
+    }
   }
+}
+
+template <int kRows, int kBytes, typename W>
+__attribute__((always_inline)) inline void add_tiles(const Product<W>& product) {
+  constexpr int kLanes = kBytes / sizeof(W);
+  int column = 0;
+  for (; column + kLanes < product.columns; column += 2 * kLanes) add_strip<kRows, 2, kBytes>(product, column);
+  if (column < product.columns) add_strip<8, 1, kBytes>(product, column);
 }
 
 #ifdef __x86_64__

@@ -23,6 +23,11 @@ void add_weight_gradient(const WeightGradient<T>& problem, int begin, int end, i
       const Pairs pairs(table, first_tap + tap, first, std::min(Pairs::kBlock, end - first));
       for (int done = 0; done < pairs.count; done += Pairs::kChunk) {
         const int count = std::min(Pairs::kChunk, pairs.count - done);
+        // A loop of these has more misses in flight than the loop of copies.
+        for (int i = done; i < done + count; ++i) {
+          __builtin_prefetch(&problem.features(pairs.inputs[i], 0));
+          __builtin_prefetch(&problem.grad(table.row(first + pairs.places[i]), 0));
+        }
         for (int i = 0; i < count; ++i) {
           const int row = table.row(first + pairs.places[done + i]);
           copy_row(problem.features, pairs.inputs[done + i], inputs, features.data() + i * copy_stride);

@@ -162,7 +162,7 @@ def voxel_scene(data: Path | None, name: str) -> Array:
         return _distinct(((points - points.min(0)) / size).astype(np.int32))
 
     if name == "room":  # one indoor scan at 5 cm: small enough for launch cost to show
-        scan = data and np.fromfile(_real(data, "scannet_scene0000_00.bin"), np.float32)
+        scan = np.fromfile(_real(data, "scannet_scene0000_00.bin"), np.float32) if data else None
         clouds = [cells(_generated_room() if scan is None else scan.reshape(-1, 6)[:, :3], 0.05)]
     elif name == "lidar":  # four outdoor sweeps at 10 cm: few neighbours a voxel
         clouds = [cells(lidar_sweep(data, item), 0.1) for item in range(4)]

@@ -74,6 +74,38 @@ def test_neighbour_sum_baselines(load, device, assert_matches):
         assert_matches(torch.autograd.grad(plain, feats, upstream)[0], gradient)
 
 
+@pytest.fixture
+def sparse(load):
+    pytest.importorskip("geomops.sparsetensor")
+    return load("bench_sparsetensor")
+
+
+def test_convolution_baselines(sparse, device, assert_matches, with_gradient):
+    ME, coordinates = sparse.ME, torch.randint(6, (300, 4), dtype=torch.int32)
+    fine = ME.SparseTensor(torch.randn(300, 4), coordinates, device=device)
+    coarse = ME.MinkowskiSumPooling(2, 2, dimension=3)(fine)
+    for layer, x in [
+        (ME.MinkowskiConvolution(4, 5, 3, dimension=3), fine),
+        (ME.MinkowskiConvolution(4, 5, 2, 2, dimension=3), fine),
+        (ME.MinkowskiConvolutionTranspose(4, 5, 2, 2, dimension=3), coarse),
+        (ME.MinkowskiChannelwiseConvolution(4, 3, dimension=3), fine),
+    ]:
+        both = [with_gradient(kind(layer.to(device), x), x.F) for kind in (sparse.PlainConvolution, sparse.OnMap)]
+        for plain, ours in zip(*both, strict=True):
+            assert_matches(plain, ours)
+    block = sparse.PlainBlock(4, 4, dimension=3).to(device)
+    assert_matches(block(fine).F, sparse.BasicBlock.forward(block, fine).F)
+
+
+def test_the_network_is_minkunet34c(sparse, device):
+    model = sparse.MinkUNet34C().to(device)
+    assert sum(each.numel() for each in model.parameters()) == 37_856_052
+    coordinates = (torch.rand(200, 4) * torch.tensor([2, 40, 40, 2])).int().unique(dim=0).to(device)
+    infer, train = sparse.network_calls(model, coordinates, torch.float32)
+    assert infer().shape == (len(coordinates), 20)
+    assert all(each.isfinite().all() and each.any() for each in train())
+
+
 def test_command_line_selects_rows_and_writes_json(load, scatter, device, monkeypatch, tmp_path, capsys):
     options = ["--device", str(device), "--cases", "float32 small .*x3$", "--json", str(tmp_path / "out.json")]
     monkeypatch.setattr(sys, "argv", ["bench", *options, "--threads", str(torch.get_num_threads())])

@@ -52,10 +52,19 @@ struct BrickShape {
     }
   }
 
+  // body(columns), compiled apart for 2, 3 and 4 axes, so that its loops unroll and its points stay in registers.
+  template <typename Body>
+  GEOMOPS_HD auto with_columns(const Body& body) const {
+    if (columns == 4) return body(std::integral_constant<int, 4>{});
+    if (columns == 3) return body(std::integral_constant<int, 3>{});
+    if (columns == 5) return body(std::integral_constant<int, 5>{});
+    return body(columns);
+  }
+
   GEOMOPS_HD int origin(int column, int value) const { return column <= kCellBits ? value & ~inner[column] : value; }
 
   template <typename Point>
-  GEOMOPS_HD int cell(const Point& point) const {
+  GEOMOPS_HD int cell(int columns, const Point& point) const {
     int cell = 0;
     for (int column = 1; column < columns && column <= kCellBits; ++column) {
       cell |= (point(column) & inner[column]) >> shift[column] << weight[column];
@@ -110,7 +119,7 @@ struct BrickIndex {
   uint32_t capacity;
   const int *slots, *bricks, *order;
 
-  // The brick with this origin, or an empty one. `columns` is the shape's; a constant unrolls the search.
+  // The brick with this origin, or an empty one.
   template <typename Point>
   GEOMOPS_HD Brick brick(int columns, const Point& origin) const {
     if (capacity == 0) return {};
@@ -128,13 +137,18 @@ struct BrickIndex {
 
   // The place of a point, or -1. Its values may be 64-bit, and one beyond int32 is absent.
   template <typename Point>
-  GEOMOPS_HD int place(const Point& point) const {
-    for (int column = 1; column < shape.columns; ++column) {
-      if (!fits_int32(point(column))) return -1;
-    }
+  GEOMOPS_HD int place(int columns, const Point& point) const {
+    bool fits = true;
+    for (int column = 1; column < columns; ++column) fits &= fits_int32(point(column));
+    if (!fits) return -1;
     const auto narrow = [&](int column) { return static_cast<int>(point(column)); };
     const auto origin = [&](int column) { return shape.origin(column, narrow(column)); };
-    return brick(shape.columns, origin).place(shape.cell(narrow));
+    return brick(columns, origin).place(shape.cell(columns, narrow));
+  }
+
+  template <typename Point>
+  GEOMOPS_HD int place(const Point& point) const {
+    return shape.with_columns([&](auto columns) { return place(columns, point); });
   }
 
   GEOMOPS_HD int row_at(int place) const { return order && place >= 0 ? order[place] : place; }

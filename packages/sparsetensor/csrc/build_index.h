@@ -63,7 +63,10 @@ struct ClaimBricks {
   Draft draft;
 
   GEOMOPS_HD Census operator()(int64_t item) const {
-    const int columns = draft.shape.columns;
+    return draft.shape.with_columns([&](auto columns) { return claim(item, columns); });
+  }
+
+  GEOMOPS_HD Census claim(int64_t item, int columns) const {
     const auto origin = [&](int column) { return draft.origin(item, column); };
     Census census = Census::identity();
     census.low_batch = census.high_batch = origin(0);
@@ -72,7 +75,8 @@ struct ClaimBricks {
       census.high = std::max(census.high, origin(column));
       census.bits |= origin(column);
     }
-    const uint64_t bit = uint64_t{1} << draft.shape.cell([&](int column) { return draft.point(item)[column]; });
+    const uint64_t bit =
+        uint64_t{1} << draft.shape.cell(columns, [&](int column) { return draft.point(item)[column]; });
 
     Probe probe(draft.capacity, columns, origin);
     int owner;

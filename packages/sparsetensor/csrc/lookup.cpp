@@ -38,15 +38,30 @@ struct Table {
   GEOMOPS_HD int64_t centre(int64_t position) const { return centre_order ? centre_order[position] : position; }
 };
 
-// Any offsets in any dimension: a search for each entry.
+// Any offsets in any dimension: a search for each entry. A thread takes a run of one column's taps, which mostly fall
+// in the same few bricks. The run is the whole column, unless that would leave a GPU short of threads.
 struct FindEachTap : Table {
+  static constexpr int64_t kEnoughThreads = 1 << 18;
   const int64_t* offsets;
+  int64_t taps, run;
 
-  GEOMOPS_HD void operator()(int64_t entry) const {
-    const int64_t tap = entry / length, row = centre(entry - tap * length);
-    const int64_t* const offset = offsets + tap * (index.shape.columns - 1);
-    neighbours[entry] = index.row_at(
-        index.place([&](int column) { return centres(row, column) + (column > 0 ? offset[column - 1] : 0); }));
+  FindEachTap(const Table& table, const int64_t* offsets, int64_t taps)
+      : Table(table),
+        offsets(offsets),
+        taps(taps),
+        run(std::max<int64_t>(1, std::min(taps, taps * length / kEnoughThreads))) {}
+
+  int64_t items() const { return ceil_div(taps, run) * length; }
+
+  GEOMOPS_HD void operator()(int64_t item) const {
+    const int64_t first = item / length * run, position = item % length, row = centre(position);
+    index.shape.with_columns([&](auto columns) {
+      for (int64_t tap = first; tap < std::min(first + run, taps); ++tap) {
+        const int64_t* const offset = offsets + tap * (columns - 1);
+        const auto point = [&](int column) { return centres(row, column) + (column > 0 ? offset[column - 1] : 0); };
+        neighbours[tap * length + position] = index.row_at(index.place(columns, point));
+      }
+    });
   }
 };
 
@@ -167,7 +182,8 @@ Tensor Lookup<Backend>::find_neighbours(const Backend& on, const Tensor& slots, 
     parallel_for(on, table.length, FindBox{table, *box});
   } else {
     const auto steps = upload(on, offsets);
-    parallel_for(on, neighbours.shape.elements(), FindEachTap{table, steps.data()});
+    const FindEachTap find(table, steps.data(), neighbours.rows());
+    parallel_for(on, find.items(), find);
   }
   return neighbours;
 }

@@ -248,6 +248,7 @@ def test_layers_copy_after_a_call(line, device, kind):
         assert torch.equal(other(line).F, expected)
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_compile_breaks_its_graph_around_maps(assert_matches):
     model = torch.nn.Sequential(
         ME.MinkowskiConvolution(2, 3, 3, 2, dimension=2),

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 
 import geomops.sparsetensor as ME
 from geomops.sparsetensor import _window_ops
-from geomops.sparsetensor._kernels import offsets_of
 from geomops.sparsetensor._windows import Window
 
 SUM, MEAN, MAX = ME.MinkowskiSumPooling, ME.MinkowskiAvgPooling, ME.MinkowskiMaxPooling
@@ -107,6 +106,13 @@ def test_a_cross_is_not_a_cube(device):
     assert y.F.flatten().tolist() == [3, 4, 3, 4, 5, 4, 3, 4, 3]
 
 
+def test_cells_may_be_of_any_size_but_taps_are_limited(device):
+    x = ME.to_sparse_all(torch.ones(1, 1, 3, 3, 3, device=device))
+    assert SUM(10_000, 10_000, dimension=3)(x).F.tolist() == [[27]]
+    with pytest.raises(ValueError, match="taps, expected at most"):
+        SUM(10_000, dimension=3)(x)
+
+
 def test_sixteen_bit_sums_are_rounded_once(device):
     x = ME.to_sparse_all(torch.full((1, 8, 3), 40000.0, dtype=torch.float16, device=device))
     assert torch.equal(MEAN(3, dimension=1)(x).F, x.F)
@@ -151,7 +157,7 @@ def test_bad_inputs_are_named(device):
 def test_ops_pass_opcheck():
     x = cloud(20, 2, 3, "cpu")
     fine, region = x.coordinate_manager._map(x.coordinate_map_key), ME.KernelGenerator(3, dimension=2)._region
-    window = Window(fine, fine.strided((2, 2)), offsets_of(region, (1, 1)))
+    window = Window(fine, fine.strided((2, 2)), region)
     tables, ops = (*window.ahead(), *window.back()), _window_ops
     weight, bias, others = (torch.randn(n, 3, dtype=x.dtype, requires_grad=True) for n in (9, 1, window.coarse.rows))
     for op, arguments in [

@@ -6,6 +6,7 @@ import torch
 
 from ._construction import require_row_each
 from ._convolution import WeightedLayer, checked_channels
+from ._eager import eager
 from ._kernels import KernelGenerator
 from ._keys import PerAxis
 from ._runtime import FLOATING
@@ -31,6 +32,7 @@ class MinkowskiChannelwiseConvolution(WeightedLayer):
         channels = checked_channels(in_channels, "in_channels")
         self._make_parameters(channels, channels, (self.kernel_generator.kernel_volume, channels), bias)
 
+    @eager
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
         """`coordinates` chooses the output's map: a key or a tensor of the input's manager, or int32 rows to insert."""
         features = self._checked_features(input)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ._eager import eager
 from ._engine import convolve
 from ._kernels import KernelGenerator
 from ._keys import PerAxis
@@ -79,12 +80,16 @@ class _Convolution(WeightedLayer):
 
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
         """`coordinates` chooses the output's map: a key or a tensor of the input's manager, or int32 rows to insert."""
-        features, kernel = self._checked_features(input), self.kernel
+        features = self._checked_features(input)
         if self._is_product:
-            return SparseTensor._on(_product(features, kernel, self.bias), input._key, input._manager)
+            return SparseTensor._on(_product(features, self.kernel, self.bias), input._key, input._manager)
+        return self._slide(input, self.kernel, coordinates)
+
+    @eager
+    def _slide(self, input: SparseTensor, kernel: Tensor, coordinates: Target) -> SparseTensor:
         key, window = self._route(input, coordinates)
         table = window.table().reversed() if self.is_transpose else window.table()
-        out = convolve(features, kernel[None] if kernel.dim() == 2 else kernel, table, self.bias)
+        out = convolve(input._features, kernel[None] if kernel.dim() == 2 else kernel, table, self.bias)
         return SparseTensor._on(out, key, input._manager)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:

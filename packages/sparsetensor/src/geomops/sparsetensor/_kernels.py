@@ -14,12 +14,14 @@ from torch import Tensor
 from ._enums import RegionType
 from ._keys import PerAxis, checked_dimension, per_axis
 
+_MAX_TAPS = 2**20
 _MAX_OFFSET = 2**32  # from any int32 coordinate, this leads out of int32
 
 
 class Offsets(NamedTuple):
     flat: tuple[int, ...]  # [taps, axes]
-    symmetric: bool  # whether each tap is the opposite of the one as far from the other end
+    opposite: tuple[int, ...]  # negated, and last tap first
+    symmetric: bool  # whether those two are equal
 
 
 class Region(NamedTuple):
@@ -52,12 +54,15 @@ class Region(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def offsets_of(region: Region, stride: tuple[int, ...]) -> Offsets:
     """The taps' offsets on a map with this tensor stride."""
+    if region.volume > _MAX_TAPS:
+        raise ValueError(f"kernel_size is {list(region.sizes)}: {region.volume} taps, expected at most {_MAX_TAPS}")
     units = [dilation * each for dilation, each in zip(region.dilation, stride, strict=True)]
     taps = [
         [max(-_MAX_OFFSET, min(step * unit, _MAX_OFFSET)) for step, unit in zip(steps, units, strict=True)]
         for steps in region.steps()
     ]
-    return Offsets(tuple(itertools.chain(*taps)), taps[::-1] == [[-offset for offset in tap] for tap in taps])
+    flat, opposite = tuple(itertools.chain(*taps)), tuple(-offset for tap in taps[::-1] for offset in tap)
+    return Offsets(flat, opposite, flat == opposite)
 
 
 def _custom_steps(region_offsets: Any, dimension: int) -> tuple[tuple[int, ...], ...]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ._construction import require_row_each
+from ._eager import eager
 from ._kernels import KernelGenerator
 from ._keys import PerAxis
 from ._runtime import FLOATING, require_dtype
@@ -24,6 +25,7 @@ from ._windows import Window
 class _LocalPooling(SlidingLayer):
     _reduction: ClassVar[Literal["sum", "mean", "max"]] = "sum"
 
+    @eager
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
         """`coordinates` chooses the output's map: a key or a tensor of the input's manager, or int32 rows to insert."""
         self._require_input(input)

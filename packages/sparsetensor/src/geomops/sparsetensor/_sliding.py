@@ -6,7 +6,6 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from ._eager import eager
 from ._kernels import KernelGenerator, offsets_of
 from ._keys import CoordinateMapKey, PerAxis
 from ._manager import CoordinateManager, as_coordinates, coarser, finer
@@ -57,7 +56,6 @@ class SlidingLayer(MinkowskiModuleBase):
         if self.dimension != input._manager.D:
             raise ValueError(f"input has dimension {input._manager.D}, expected the layer's, {self.dimension}")
 
-    @eager
     def _route(self, input: SparseTensor, target: Target) -> Route:
         """The output's key, and the window between it and the input."""
         if target is not None or self.expand_coordinates:
@@ -75,7 +73,7 @@ class SlidingLayer(MinkowskiModuleBase):
         fine, coarse = (key, input._key) if self.is_transpose else (input._key, key)
         window = manager._windows.get((fine, coarse, region))
         if window is None:
-            window = Window(manager._map(fine), manager._map(coarse), offsets_of(region, fine._stride))
+            window = Window(manager._map(fine), manager._map(coarse), region)
             manager._windows[fine, coarse, region] = window
         return key, window
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._engine import NeighbourTable, table_of
 from ._groups import Groups
-from ._kernels import Offsets
+from ._kernels import Offsets, Region, offsets_of
 from ._maps import CoordinateMap, builds_structure
 from ._window_ops import Direction
 
@@ -16,11 +16,10 @@ class Window:
     """A kernel that sits on each row of `coarse` and covers rows of `fine`. An ordinary layer goes from `fine` to
     `coarse`, and a transposed one back, so the two share a window. Each form of it is built when first asked for."""
 
-    __slots__ = ("_back", "_cells", "_counts", "_mirrored", "_neighbours", "_offsets", "_table", "coarse", "fine")
+    __slots__ = ("_back", "_cells", "_counts", "_neighbours", "_region", "_table", "coarse", "fine")
 
-    def __init__(self, fine: CoordinateMap, coarse: CoordinateMap, offsets: Offsets) -> None:
-        self.fine, self.coarse, self._offsets = fine, coarse, offsets.flat
-        self._mirrored = offsets.symmetric and fine is coarse
+    def __init__(self, fine: CoordinateMap, coarse: CoordinateMap, region: Region) -> None:
+        self.fine, self.coarse, self._region = fine, coarse, region
         self._neighbours: Tensor | None = None
         self._table: NeighbourTable | None = None
         self._back: Tensor | None = None
@@ -44,29 +43,31 @@ class Window:
         """The rows of `fine`, grouped by the row of `coarse` that each rounds down to."""
         return self._build_cells() if self._cells is None else self._cells
 
+    def _offsets(self) -> Offsets:
+        return offsets_of(self._region, self.fine.stride)
+
+    def _is_mirrored(self) -> bool:
+        """Whether the table is its own way back."""
+        return self.fine is self.coarse and self._offsets().symmetric
+
     def _entries(self) -> Tensor:
         return self._build_entries() if self._neighbours is None else self._neighbours
 
     @builds_structure
     def _build_entries(self) -> Tensor:
-        self._neighbours = self.fine.neighbours_of(self.coarse, self._offsets)
+        self._neighbours = self.fine.neighbours_of(self.coarse, self._offsets().flat)
         return self._neighbours
 
     @builds_structure
     def _build_table(self) -> NeighbourTable:
-        self._table = table_of(
-            self._entries(), self.fine.rows, self.coarse.order, input_order=self.fine.order, mirrored=self._mirrored
-        )
+        fine, order = self.fine, self.coarse.order
+        self._table = table_of(self._entries(), fine.rows, order, input_order=fine.order, mirrored=self._is_mirrored())
         return self._table
 
     @builds_structure
     def _build_back(self) -> Tensor:
-        if self._mirrored:
-            self._back = self._entries()
-        else:
-            axes = len(self.fine.stride)
-            taps = [self._offsets[first : first + axes] for first in range(0, len(self._offsets), axes)]
-            self._back = self.coarse.neighbours_of(self.fine, [-offset for tap in taps[::-1] for offset in tap])
+        mirrored = self._is_mirrored()
+        self._back = self._entries() if mirrored else self.coarse.neighbours_of(self.fine, self._offsets().opposite)
         return self._back
 
     @builds_structure

@@ -91,7 +91,7 @@ def test_lists(device, function):
 
 
 def test_dtypes(device, function):
-    skip = ANY_DTYPE | {"input"}
+    skip = ANY_DTYPE | ({"input"} if function is spc.to_dense else set())
     refuses(function, device, ValueError, lambda tensor: tensor.to(torch.complex64), skip)
 
 

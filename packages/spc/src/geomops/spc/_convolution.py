@@ -22,7 +22,7 @@ from ._checks import (
     stored_lengths,
 )
 from ._engine import NeighbourTable, convolve, table_of
-from ._runtime import Library, require_integer, require_same_device, require_tensor
+from ._runtime import FLOATING, Library, require_dtype, require_integer, require_same_device, require_tensor
 
 _library = Library("geomops_spc")
 
@@ -90,6 +90,7 @@ class Plan(NamedTuple):
         self, input: Tensor, weight: Tensor, bias: Tensor | None, table: NeighbourTable | None, symmetric: bool
     ) -> tuple[Tensor, int]:
         num_taps = self.kernel_vectors.shape[0]
+        require_dtype(input, "input", FLOATING)
         require_rows(input, "input", self.num_inputs, self.input_level)
         require_same_device(input, "input", self.octrees, "octrees")
         require_tensor(weight, "weight")

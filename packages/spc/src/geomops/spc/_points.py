@@ -42,7 +42,7 @@ def morton_to_points(morton: Tensor) -> Tensor:
     return _morton_to_points(morton.long().reshape(-1)).view(*morton.shape, 3)
 
 
-def corner_offsets(device: torch.device) -> Tensor:
+def _corner_offsets(device: torch.device) -> Tensor:
     """int16 ``[8, 3]``, made on the device, since a copy from the host would wait."""
     corners = torch.arange(8, dtype=torch.int16, device=device)
     return corners[:, None] >> torch.arange(2, -1, -1, dtype=torch.int16, device=device) & 1
@@ -51,7 +51,7 @@ def corner_offsets(device: torch.device) -> Tensor:
 def points_to_corners(points: Tensor) -> Tensor:
     """The corners ``[..., 8, 3]`` of cells ``[..., 3]``. Corner ``j`` is at ``(j >> 2, j >> 1 & 1, j & 1)``."""
     require_triples(points, "points", INTEGERS)
-    return as_cells(points).unsqueeze(-2) + corner_offsets(points.device)
+    return as_cells(points).unsqueeze(-2) + _corner_offsets(points.device)
 
 
 def unbatched_get_level_points(point_hierarchy: Tensor, pyramid: Tensor, level: int) -> Tensor:

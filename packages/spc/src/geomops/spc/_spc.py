@@ -163,5 +163,5 @@ class Spc:
     ) -> Spc:
         return self.to(device, non_blocking, memory_format)
 
-    def cpu(self, memory_format: torch.memory_format = torch.preserve_format) -> Spc:
-        return self.to(_CPU, memory_format=memory_format)
+    def cpu(self, memory_format: torch.memory_format = torch.preserve_format, *, non_blocking: bool = False) -> Spc:
+        return self.to(_CPU, non_blocking, memory_format)

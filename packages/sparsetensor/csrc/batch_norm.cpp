@@ -2,9 +2,10 @@
 
 #include <cmath>
 
-#include "sweep.h"
 #ifdef __CUDACC__
 #include "sweep.cuh"
+#else
+#include "sweep_cpu.h"
 #endif
 
 namespace geomops::sparsetensor {
@@ -67,6 +68,12 @@ struct Affine {
   GEOMOPS_HD static W apply(W x, const Pack<W, N>& constants) {
     return (x - constants[0]) * constants[1] + constants[2];
   }
+  // Whether a ReLU of the result gave zero. Backward is given the bias only if that is how to find out.
+  template <int N>
+  GEOMOPS_HD bool was_cut(W x, const Pack<W, N>& constants) const {
+    const bool known = bool(bias), zero = apply(x, constants) <= 0;
+    return known & zero;
+  }
 };
 
 // Inputs: the features and the residual.
@@ -78,7 +85,7 @@ struct Normalize : Pass<T, 2, 3> {
   GEOMOPS_HD Pack<W, 3> constants(int channel) const { return affine.constants(channel); }
   GEOMOPS_HD W operator()(const Pack<W, 2>& values, const Pack<W, 3>& constants) const {
     const W result = Affine<T>::apply(values[0], constants) + values[1];
-    return relu & (result < 0) ? 0 : result;
+    return (relu & (result < 0)) ? 0 : result;
   }
 };
 
@@ -108,12 +115,6 @@ struct Moments : Pass<T, 1, 1, 3> {
   }
 };
 
-// Whether the ReLU gave zero, for the gradient of a norm without a residual.
-template <typename T, int N>
-GEOMOPS_HD bool was_cut(Wide<T> x, const Pack<Wide<T>, N>& constants) {
-  return widen(T(Affine<T>::apply(x, constants))) <= 0;
-}
-
 // Inputs: the gradient, the features and the result. Sums the gradient from before the ReLU, alone and times the
 // centred features, and stores it as the residual's.
 template <typename T, typename W = Wide<T>>
@@ -124,9 +125,8 @@ struct GradientSums : Pass<T, 3, 3, 2> {
 
   GEOMOPS_HD Pack<W, 3> constants(int channel) const { return affine.constants(channel); }
   GEOMOPS_HD W operator()(const Pack<W, 3>& values, const Pack<W, 3>& constants, Pack<W, 2>& sums, W) const {
-    const bool cut =
-        (bool(this->inputs[2]) & (values[2] <= 0)) | (bool(affine.bias) & was_cut<T>(values[1], constants));
-    const W grad = cut ? 0 : values[0];
+    const bool zero = values[2] <= 0, stored = bool(this->inputs[2]), cut = affine.was_cut(values[1], constants);
+    const W grad = ((stored & zero) | cut) ? 0 : values[0];
     sums = {sums[0] + grad, sums[1] + grad * (values[1] - constants[0])};
     return grad;
   }
@@ -151,7 +151,7 @@ struct InputGradient : Pass<T, 2, 5> {
     return {first[0], first[1], first[2], offset.get(channel), slope.get(channel)};
   }
   GEOMOPS_HD W operator()(const Pack<W, 2>& values, const Pack<W, 5>& constants) const {
-    const W grad = bool(affine.bias) & was_cut<T>(values[1], constants) ? 0 : values[0];
+    const W grad = affine.was_cut(values[1], constants) ? 0 : values[0];
     return (grad - constants[3] - (values[1] - constants[0]) * constants[4]) * constants[1];
   }
 };

@@ -13,6 +13,56 @@ namespace detail {
 
 constexpr int kSweepThreads = 512, kMaxLanes = 32, kLoadsAhead = 8, kFewRows = 8192;
 
+// The rows that one thread visits.
+struct Walk {
+  int first, step, count;
+
+  __device__ int row(int visit) const { return first + visit * step; }
+};
+
+// One thread's share of a pass: its columns of some rows, loaded kAhead rows at a time. Returns the columns' sums.
+template <int kAhead, typename P, typename Columns, typename ConstantsOf>
+__device__ __forceinline__ auto sweep(const P& pass, const Columns& columns, const Walk& walk,
+                                      const ConstantsOf& constants_of) {
+  using T = typename P::Element;
+  using W = typename P::W;
+  constexpr int N = Columns::kCount;
+  const auto constants = make_pack<N>(constants_of);
+  Pack<typename P::Sums, N> sums{};
+  for (int done = 0; done < walk.count; done += kAhead) {
+    const auto loaded = make_pack<kAhead>([&](int ahead) {
+      const int row = walk.row(done + ahead < walk.count ? done + ahead : done);
+      return make_pack<P::kInputCount>(
+          [&](int k) { return pass.inputs[k] ? columns.load(pass.inputs[k], row) : Pack<T, N>{}; });
+    });
+#pragma unroll
+    for (int ahead = 0; ahead < kAhead; ++ahead) {
+      if (done + ahead >= walk.count) break;
+      const auto results = make_pack<N>([&](int i) {
+        const auto values = make_pack<P::kInputCount>([&](int k) { return widen(loaded[ahead][k][i]); });
+        if constexpr (P::kReduces) {
+          return T(pass(values, constants[i], sums[i], W(done + ahead + 1)));
+        } else {
+          return T(pass(values, constants[i]));
+        }
+      });
+      if (pass.out) columns.store(pass.out, walk.row(done + ahead), results);
+    }
+  }
+  return sums;
+}
+
+// The number of a thread's i-th column.
+template <int N>
+__device__ int column_of(const PackedColumns<N>& columns, int i) {
+  return columns.first + i;
+}
+
+template <int N>
+__device__ int column_of(const SpacedColumns<N>& columns, int i) {
+  return columns.first + i * columns.step;
+}
+
 // A team of `lanes` threads (threadIdx.x) works on a chunk of a row, and a block has `teams` of them (threadIdx.y).
 struct Tiling {
   int rows, columns, chunks, lanes, teams, parts;

@@ -21,7 +21,7 @@ from ._runtime import FLOATING, _in_forward_mode, _is_lazy_zero, _is_tracing, _i
 
 _NARROW = (torch.float16, torch.bfloat16)
 _PLAIN_TYPES = {Tensor, nn.Parameter}
-_RECOMPUTED_BYTES = 16 << 20  # a smaller result is quicker to make than the calls that would make it again
+_RECOMPUTED_BYTES = 8 << 20  # a smaller result is quicker to make than the calls that would make it again
 
 
 def is_plain(module: Any, kind: type[nn.Module]) -> bool:

@@ -59,6 +59,12 @@ def scattered_field(scattered_points, device):
     return make
 
 
+@pytest.fixture(params=["tensor", "field"])
+def scattered(request, scattered_tensor, scattered_field):
+    """Each of the two above."""
+    return scattered_tensor if request.param == "tensor" else scattered_field
+
+
 @pytest.fixture(scope="session")
 def assert_same_function(assert_matches):
     """Checks `actual`, a result of the leaves `inputs`, and its gradients against `formula` of them in float64."""

@@ -151,8 +151,9 @@ def test_collation(case):
 def test_decomposition(case):
     coordinates, features = case.input().decomposed_coordinates_and_features
     assert [len(each) for each in features] == case.args["sizes"]
-    case.match(ME.utils.batched_coordinates(coordinates), "out_coords")
-    case.match(torch.cat(features), "out_feats")
+    rows = reference.find(ME.utils.batched_coordinates(coordinates), case["out_coords"].cpu())
+    assert sorted(rows.tolist()) == list(range(len(rows)))
+    case.match(torch.cat(features)[rows], "out_feats")
 
 
 @cases("features_at_coordinates")

@@ -3,27 +3,47 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch.compiler import is_compiling
 
 from ._runtime import _hide_from_dynamo
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+# Whether this program uses torch.compile. After a graph break code runs as plain Python, where is_compiling() is
+# false although the compiler is waiting for the next frame.
+_has_met_the_compiler = False
+
 
 def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Makes `torch.compile` break its graph around a function. Other callers do not pay for that."""
-    hidden = _hide_from_dynamo(function)
+    """Makes `torch.compile` break its graph around a function, and leave all that it calls alone.
 
-    @functools.wraps(function)
+    So does `torch.compiler.disable`, but that costs microseconds a call, and seconds of imports for the first. Here
+    only programs that compile pay.
+    """
+
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        global _has_met_the_compiler
+        _has_met_the_compiler = True
+        # Private to torch. Without it, time is spent on compiling `call` again and again, to no purpose.
+        skip_code = getattr(sys.modules.get("torch._dynamo.eval_frame"), "skip_code", None)
+        if skip_code:
+            skip_code(call.__code__)
+        return function(*args, **kwargs)
+
+    hidden = _hide_from_dynamo(run)
+
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return hidden(*args, **kwargs) if is_compiling() else function(*args, **kwargs)
+        # The compiler passes over a frame that has no tensor and does not name torch.
+        if torch.compiler.is_compiling() or _has_met_the_compiler:
+            return hidden(*args, **kwargs)
+        return function(*args, **kwargs)
 
-    return call
+    return functools.wraps(function)(call)
 
 
 def cached(cache: dict[Any, Any], name: Any, build: Callable[[], Result]) -> Result:

@@ -6,25 +6,22 @@ import copy
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree
 
 from ._eager import cached, eager
-from ._enums import SparseTensorOperationMode, SparseTensorQuantizationMode
+from ._enums import SparseTensorQuantizationMode
 from ._groups import Groups
 from ._keys import CoordinateMapKey
 from ._manager import (
     CoordinateManager,
-    global_coordinate_manager,
-    set_global_coordinate_manager,
-    sparse_tensor_operation_mode,
 )
-from ._runtime import require_tensor
 
 _FORMAT = 1
+_NOT_ATTRIBUTES = {"_features", "_key", "_manager", "_coordinates", "_points"}  # saved by other names, or not at all
 
 Kind = TypeVar("Kind", bound="Featured")
 Operator = Callable[[Any, Any], Any]
@@ -44,10 +41,10 @@ class Sites(Protocol):
 
 
 class Featured:
-    # Every layer makes one of these, so only what all of them need has a slot. The rest is in __dict__, if it is set.
-    __slots__ = ("__dict__", "__weakref__", "_features", "_key", "_manager")
     __array_ufunc__ = None  # makes a NumPy scalar on the left defer to us
 
+    _KIND: ClassVar[Any]  # SparseTensor or TensorField, for their subclasses too
+    # Every layer makes one of these, so it sets only the next three. The other attributes have defaults in the class.
     _features: Tensor
     _key: CoordinateMapKey
     _manager: CoordinateManager
@@ -56,7 +53,7 @@ class Featured:
 
     def _like(self: Kind, features: Tensor) -> Kind:
         """Other features on the same coordinates, unchecked."""
-        other = object.__new__(type(self))
+        other = object.__new__(self._KIND)
         other._features, other._key, other._manager = features, self._key, self._manager
         return other
 
@@ -215,7 +212,7 @@ class Featured:
     # Arithmetic
 
     def _require_same_sites(self, other: Featured) -> None:
-        if type(other) is not type(self) and not isinstance(other, type(self)) and not isinstance(self, type(other)):
+        if other._KIND is not self._KIND:
             raise ValueError(f"got a {type(self).__name__} and a {type(other).__name__}, expected two of one kind")
         self._require_same_manager(other)
         if other._key is not self._key and other._key != self._key:
@@ -325,7 +322,7 @@ class Featured:
         return copy.copy(self)._holding(self._features.pin_memory())
 
     def __getstate__(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in self.__dict__.items() if name != "_coordinates"}
+        attributes = {name: value for name, value in self.__dict__.items() if name not in _NOT_ATTRIBUTES}
         return {
             "format": _FORMAT,
             "features": self._features,
@@ -338,8 +335,7 @@ class Featured:
         if state["format"] != _FORMAT:
             raise ValueError(f"this {type(self).__name__} was saved in format {state['format']}, expected {_FORMAT}")
         self._features, self._key, self._manager = state["features"], state["key"], state["manager"]
-        for name, value in state["attributes"].items():
-            setattr(self, name, value)
+        self.__dict__.update(state["attributes"])
         self.quantization_mode = SparseTensorQuantizationMode(self.quantization_mode)
 
     def __deepcopy__(self: Kind, memo: dict[int, Any]) -> Kind:
@@ -368,103 +364,3 @@ def require_channels(input: Featured, channels: int) -> None:
     require_featured(input)
     if input._features.shape[1] != channels:
         raise ValueError(f"input has {input._features.shape[1]} channels, expected {channels}")
-
-
-def show_features_to_torch(kind: type[Kind]) -> type[Kind]:
-    """Lets torch find the features among a module's arguments and results. Checkpointing looks there for the device
-    whose random state it must restore, and a static `DistributedDataParallel` for its outputs."""
-    _pytree.register_pytree_node(
-        kind,
-        lambda value: ([value._features], _Empty(value)),
-        lambda leaves, empty: copy.copy(empty.value)._holding(*leaves),
-    )
-    return kind
-
-
-class _Empty:
-    """A tensor or field without its features. Two are equal if they are on the same coordinates."""
-
-    def __init__(self, value: Featured) -> None:
-        self.value = copy.copy(value)._holding(None)  # type: ignore[arg-type]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Empty) and self._names() == other._names()
-
-    def __hash__(self) -> int:
-        return hash(self._names())
-
-    def _names(self) -> tuple[CoordinateMapKey, CoordinateManager]:
-        return self.value._key, self.value._manager
-
-
-# The steps that both constructors take.
-
-
-def checked_features(features: Tensor, device: Any) -> Tensor:
-    require_tensor(features, "features")
-    if features.dim() != 2:
-        raise ValueError(f"features has shape {list(features.shape)}, expected [N, C]")
-    return features if device is None else features.to(device)
-
-
-def checked_coordinates(coordinates: Tensor, key: object, features: Tensor, device: Any) -> Tensor:
-    require_tensor(coordinates, "coordinates")
-    if key is not None:
-        raise ValueError("got both coordinates and a key, expected one of them")
-    shape = coordinates.shape
-    if len(shape) != 2 or shape[1] < 2 or shape[0] != features.shape[0]:
-        raise ValueError(f"coordinates has shape {list(shape)}, expected [{features.shape[0]}, 1 + D], with D >= 1")
-    if device is not None:
-        return coordinates.to(device)
-    if coordinates.device != features.device:
-        raise RuntimeError(
-            f"coordinates is on {coordinates.device}, expected the same device as features, {features.device}; "
-            "device= moves both"
-        )
-    return coordinates
-
-
-def manager_for(coordinates: Tensor, manager: Any, allocator_type: Any, algorithm: Any) -> CoordinateManager:
-    """The manager to insert `coordinates` in: the given one, the global one, or a new one."""
-    dimension = coordinates.shape[1] - 1
-    if manager is None:
-        shared = sparse_tensor_operation_mode() is SparseTensorOperationMode.SHARE_COORDINATE_MANAGER
-        manager = global_coordinate_manager() if shared else None
-        if manager is None:
-            manager = CoordinateManager(dimension, allocator_type=allocator_type, minkowski_algorithm=algorithm)
-            if shared:
-                set_global_coordinate_manager(manager)
-            return manager
-    _require_manager(manager)
-    if dimension != manager.D:
-        raise ValueError(f"coordinates has {dimension} axes after the batch index, expected its manager's {manager.D}")
-    return manager
-
-
-def checked_key(key: Any, manager: Any) -> tuple[CoordinateMapKey, CoordinateManager]:
-    if key is None or manager is None:
-        raise ValueError("expected either coordinates, or a key together with its coordinate_manager")
-    if not isinstance(key, CoordinateMapKey):
-        raise TypeError(f"the key is a {type(key).__name__}, expected a CoordinateMapKey")
-    _require_manager(manager)
-    return key, manager
-
-
-def _require_manager(manager: object) -> None:
-    if not isinstance(manager, CoordinateManager):
-        raise TypeError(f"coordinate_manager is a {type(manager).__name__}, expected a CoordinateManager")
-
-
-def require_row_each(features: Tensor, sites: Sites) -> None:
-    if features.shape[0] != sites.rows:
-        raise ValueError(f"features has {features.shape[0]} rows, expected one for each of {sites.rows} coordinates")
-    if features.device != sites.coordinates.device:
-        raise RuntimeError(
-            f"features is on {features.device}, expected the device of its coordinates, {sites.coordinates.device}"
-        )
-
-
-def with_requires_grad(features: Tensor, requires_grad: bool | None) -> Tensor:
-    if requires_grad is None or requires_grad == features.requires_grad:
-        return features
-    return features.requires_grad_(requires_grad) if features.is_leaf else features.detach()

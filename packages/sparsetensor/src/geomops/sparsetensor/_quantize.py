@@ -21,7 +21,7 @@ def as_tensor(array: object, name: str) -> Tensor:
     if not isinstance(array, np.ndarray):
         raise TypeError(f"{name} is a {type(array).__name__}, expected a torch.Tensor or a NumPy array")
     # torch takes neither negative strides, nor another byte order, nor (without a warning) read-only memory.
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW"))
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
 
 def as_matrix(array: object, name: str) -> Tensor:

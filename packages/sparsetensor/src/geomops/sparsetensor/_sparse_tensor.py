@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from . import _dense, _featured
+from . import _construction, _dense
 from ._cells import floor_to_int32, interpolate
+from ._containers import container
 from ._eager import eager
 from ._enums import GPUMemoryAllocatorType, MinkowskiAlgorithm, SparseTensorQuantizationMode
-from ._featured import Featured, Operator
+from ._featured import Featured, Operator, broadcasts, require_featured
 from ._groups import Groups
 from ._keys import CoordinateMapKey, per_axis
 from ._left_out import advice_on
@@ -24,12 +24,8 @@ from ._merging import copy_distinct, merge, merging_mode
 if TYPE_CHECKING:
     from ._tensor_field import TensorField
 
-_new = object.__new__
 
-
-# It is a dataclass only because that is where DistributedDataParallel and FSDP look for a module's outputs.
-@_featured.show_features_to_torch
-@dataclass(init=False, repr=False, eq=False)
+@container
 class SparseTensor(Featured):
     """`features` ``[N, C]`` at integer `coordinates` ``[N, 1 + D]``, whose first column is the batch index.
 
@@ -37,7 +33,7 @@ class SparseTensor(Featured):
     With coordinates both tensors are copied; with a key, `features` is kept as it is.
     """
 
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING:  # for `container`
         features: Tensor
         coordinate_map_key: CoordinateMapKey
         coordinate_manager: CoordinateManager
@@ -59,32 +55,34 @@ class SparseTensor(Featured):
         requires_grad: bool | None = None,
         device: torch.device | str | int | None = None,
     ) -> None:
-        features = _featured.checked_features(features, device)
+        features = _construction.checked_features(features, device)
         if quantization_mode is not self.quantization_mode:
             self.quantization_mode = SparseTensorQuantizationMode(quantization_mode)
         if coordinates is None:
-            self._key, self._manager = _featured.checked_key(coordinate_map_key, coordinate_manager)
-            _featured.require_row_each(features, self._sites())
+            self._key, self._manager = _construction.checked_key(coordinate_map_key, coordinate_manager)
+            _construction.require_row_each(features, self._sites())
         else:
             mode = merging_mode(quantization_mode)
-            coordinates = _featured.checked_coordinates(coordinates, coordinate_map_key, features, device)
+            coordinates = _construction.checked_coordinates(coordinates, coordinate_map_key, features, device)
             if coordinates.dtype != torch.int32:
                 warnings.warn(f"coordinates of {coordinates.dtype} are floored and cast to int32", stacklevel=3)
                 coordinates = floor_to_int32(coordinates, "coordinates")
             stride = per_axis(tensor_stride, coordinates.shape[1] - 1, "tensor_stride", least=0)
-            self._manager = _featured.manager_for(coordinates, coordinate_manager, allocator_type, minkowski_algorithm)
+            self._manager = _construction.manager_for(
+                coordinates, coordinate_manager, allocator_type, minkowski_algorithm
+            )
             self._key, unique_index, inverse = self._manager._insert(coordinates, stride)
             if unique_index is None or inverse is None:
                 features = copy_distinct(features, mode)
             else:
                 self._merged = unique_index, inverse
                 features = merge(features, mode, Groups(inverse, len(unique_index)), unique_index)
-        self._features = _featured.with_requires_grad(features, requires_grad)
+        self._features = _construction.with_requires_grad(features, requires_grad)
 
     @staticmethod
     def _on(features: Tensor, key: CoordinateMapKey, manager: CoordinateManager) -> SparseTensor:
         """The constructor from a key, unchecked."""
-        self = _new(SparseTensor)
+        self = object.__new__(SparseTensor)
         self._features, self._key, self._manager = features, key, manager
         return self
 
@@ -115,7 +113,7 @@ class SparseTensor(Featured):
     def _combine_on_union(self, op: Operator, other: SparseTensor) -> SparseTensor:
         """A row that only this tensor has keeps its value, and one that only the other has gives ``0 op other``."""
         self._require_same_manager(other)
-        if not _featured.broadcasts(self.shape[1], other.shape[1]):
+        if not broadcasts(self.shape[1], other.shape[1]):
             raise ValueError(f"the tensors have {self.shape[1]} and {other.shape[1]} channels, expected equal numbers")
         key, (_, other_rows) = self._manager._union([self._key, other._key])
         padded = torch.nn.functional.pad(self._features, (0, 0, 0, self._manager._map(key).rows - len(self)))
@@ -155,7 +153,7 @@ class SparseTensor(Featured):
     def _points_of(self, X: TensorField | SparseTensor) -> TensorField:
         from ._tensor_field import TensorField
 
-        _featured.require_featured(X, "X")
+        require_featured(X, "X")
         if isinstance(X, TensorField):
             self._require_same_manager(X)
             return X

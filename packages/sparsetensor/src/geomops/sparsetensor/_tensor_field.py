@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from . import _featured
+from . import _construction
 from ._cells import cells_at, corners_around, floor_to_int32
+from ._containers import container
 from ._eager import cached, eager
 from ._enums import GPUMemoryAllocatorType, MinkowskiAlgorithm, SparseTensorQuantizationMode
 from ._featured import Featured
@@ -68,9 +68,7 @@ def _insert(manager: CoordinateManager, points: Points, stride: tuple[int, ...])
     return key
 
 
-# It is a dataclass only because that is where DistributedDataParallel and FSDP look for a module's outputs.
-@_featured.show_features_to_torch
-@dataclass(init=False, repr=False, eq=False)
+@container
 class TensorField(Featured):
     """`features` ``[N, C]`` at float `coordinates` ``[N, 1 + D]``, whose first column is the batch index.
 
@@ -78,11 +76,9 @@ class TensorField(Featured):
     merges the points of a cell.
     """
 
-    __slots__ = ("_points", "quantization_mode")
-
     if TYPE_CHECKING:
         _points: Points
-    else:
+    else:  # for `container`
         features: Tensor
         coordinate_field_map_key: CoordinateMapKey
         coordinate_manager: CoordinateManager
@@ -101,22 +97,24 @@ class TensorField(Featured):
         requires_grad: bool | None = None,
         device: torch.device | str | int | None = None,
     ) -> None:
-        features = _featured.checked_features(features, device)
+        features = _construction.checked_features(features, device)
         self.quantization_mode = SparseTensorQuantizationMode(quantization_mode)
         if coordinates is None:
-            self._key, self._manager = _featured.checked_key(coordinate_field_map_key, coordinate_manager)
+            self._key, self._manager = _construction.checked_key(coordinate_field_map_key, coordinate_manager)
             if self._key not in _fields.get(self._manager, ()):
                 raise ValueError(f"the manager has no field with the key {self._key}")
             self._points = _fields[self._manager][self._key]
-            _featured.require_row_each(features, self._points)
+            _construction.require_row_each(features, self._points)
         else:
-            coordinates = _featured.checked_coordinates(coordinates, coordinate_field_map_key, features, device)
+            coordinates = _construction.checked_coordinates(coordinates, coordinate_field_map_key, features, device)
             stride = per_axis(tensor_stride, coordinates.shape[1] - 1, "tensor_stride", least=0)
-            self._manager = _featured.manager_for(coordinates, coordinate_manager, allocator_type, minkowski_algorithm)
+            self._manager = _construction.manager_for(
+                coordinates, coordinate_manager, allocator_type, minkowski_algorithm
+            )
             self._points = Points(coordinates.detach().clone())
             self._key = _insert(self._manager, self._points, stride)
             features = features.clone()
-        self._features = _featured.with_requires_grad(features, requires_grad)
+        self._features = _construction.with_requires_grad(features, requires_grad)
 
     @staticmethod
     def _of_rows(x: SparseTensor) -> TensorField:
@@ -180,7 +178,7 @@ class TensorField(Featured):
         0, and points without a cell are left out."""
         mode = merging_mode(self.quantization_mode if quantization_mode is None else quantization_mode)
         if coordinate_map_key is not None:
-            key, manager = _featured.checked_key(coordinate_map_key, self._manager)
+            key, manager = _construction.checked_key(coordinate_map_key, self._manager)
             return SparseTensor._on(merge(self._features, mode, self._find_cells(key)), key, manager)
         stride = per_axis(tensor_stride, self.D, "tensor_stride")
         key, first_rows, inverse = self._manager._insert(self._points.cells(stride), stride)

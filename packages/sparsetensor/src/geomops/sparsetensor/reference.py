@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -24,6 +25,8 @@ __all__ = [
     "splat",
     "spmm",
 ]
+
+_Reduction = Literal["sum", "mean", "max", "first"]
 
 
 def find(coordinates: Tensor, queries: Tensor) -> Tensor:
@@ -54,7 +57,7 @@ def convolve(features: Tensor, weight: Tensor, neighbours: Tensor, bias: Tensor 
     return out if bias is None else out + bias
 
 
-def reduce(features: Tensor, index: Tensor, size: int, how: str) -> Tensor:
+def reduce(features: Tensor, index: Tensor, size: int, how: _Reduction) -> Tensor:
     """The "sum", "mean", "max" or "first" of the rows that `index` puts in each of `size` groups; 0 if there are none.
     A maximum's gradient goes to the first row that holds it."""
 
@@ -63,12 +66,12 @@ def reduce(features: Tensor, index: Tensor, size: int, how: str) -> Tensor:
             return rows.sum(0)
         if how == "max":
             return rows.gather(0, rows.argmax(0, keepdim=True))[0]
-        return {"mean": rows.mean(0), "first": rows[0]}[how]
+        return rows.mean(0) if how == "mean" else rows[0]
 
     return torch.stack([one(features[index == group]) for group in range(size)]) if size else features[:0]
 
 
-def quantize(coordinates: Tensor, features: Tensor, how: str) -> tuple[Tensor, Tensor]:
+def quantize(coordinates: Tensor, features: Tensor, how: _Reduction) -> tuple[Tensor, Tensor]:
     """The distinct coordinates, in order of first appearance, and each one's features, merged as in `reduce`."""
     distinct = coordinates.new_tensor(list(dict.fromkeys(map(tuple, coordinates.tolist())))).view(
         -1, coordinates.shape[1]
@@ -76,7 +79,7 @@ def quantize(coordinates: Tensor, features: Tensor, how: str) -> tuple[Tensor, T
     return distinct, reduce(features, find(distinct, coordinates), len(distinct), how)
 
 
-def global_pool(coordinates: Tensor, features: Tensor, how: str) -> Tensor:
+def global_pool(coordinates: Tensor, features: Tensor, how: _Reduction) -> Tensor:
     """A row for each batch index that is present, ascending."""
     samples, index = coordinates[:, 0].unique(return_inverse=True)
     return reduce(features, index, len(samples), how)

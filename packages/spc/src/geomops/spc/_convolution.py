@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -67,7 +67,8 @@ def may_read(tensor: Tensor) -> bool:
     return tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing())
 
 
-class Plan(NamedTuple):
+@dataclass
+class Plan:
     """The checked arguments that decide which rows a convolution joins."""
 
     octrees: Tensor
@@ -84,7 +85,10 @@ class Plan(NamedTuple):
 
     def table(self, symmetric: bool) -> NeighbourTable:
         mirrored = symmetric and self.input_level == self.output_level
-        return table_of(_find_neighbours(*self[:-2], mirrored), self.num_inputs, mirrored=mirrored)
+        tensors = self.octrees, self.exsum, self.point_hierarchies, self.kernel_vectors
+        levels = self.starts, self.depth, self.input_level, self.output_level
+        entries = _find_neighbours(*tensors, *levels, self.transposed, mirrored)
+        return table_of(entries, self.num_inputs, mirrored=mirrored)
 
     def run(
         self, input: Tensor, weight: Tensor, bias: Tensor | None, table: NeighbourTable | None, symmetric: bool

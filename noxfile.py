@@ -25,6 +25,8 @@ nox.options.sessions = ["tests", "lint"]
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".nox" / "env"
 PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/pyproject.toml"))
+COMPILED = [name for name in PACKAGES if (ROOT / "packages" / name / "csrc").is_dir()]  # the rest are pure Python
+NEEDS = {"minkowskiengine": ["sparsetensor"]}
 
 TORCH_FOR_CPU, TORCH_FOR_GPU = "torch==2.13.0", "torch==2.11.0"  # the version tested on each
 OLDEST_DRIVER = 580  # that torch, and this compiler, are CUDA 13
@@ -65,7 +67,7 @@ class Environment:
         self.session.run(ENVIRONMENT / "bin" / "python", *arguments, env=self.variables, log=not label)
 
     def install(self, packages: list[str]) -> None:
-        for package in packages:
+        for package in dict.fromkeys(each for name in packages for each in [*NEEDS.get(name, []), name]):
             editable = ["--no-build-isolation", "--no-deps", "--editable", str(ROOT / "packages" / package)]
             label = f"Building geomops-{package}: a few minutes the first time, seconds after that"
             self.python("-m", "pip", "install", "--quiet", *editable, label=label)
@@ -181,13 +183,15 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def cuda(session: nox.Session) -> None:
     """Compile the CUDA code, which needs no GPU: -- [PACKAGE ...] [CHIP ...], such as 8.6 (default: 9.0)."""
-    packages = [argument for argument in session.posargs if argument in PACKAGES]
+    packages = [argument for argument in session.posargs if argument in COMPILED]
     chips = [argument for argument in session.posargs if argument not in PACKAGES]
+    if session.posargs and not packages and not chips:
+        session.error(f"Only these have CUDA code: {', '.join(COMPILED)}")
     environment = prepare(session)
     environment.provide_nvcc()
     wanted = " ".join(chips) or os.environ.get("TORCH_CUDA_ARCH_LIST") or "9.0"
     environment.variables |= {"GEOMOPS_CUDA": "1", "TORCH_CUDA_ARCH_LIST": wanted}
-    for package in packages or PACKAGES:
+    for package in packages or COMPILED:
         folders = [ROOT / "packages" / package / "csrc", ROOT / ".nox" / "objects" / package]
         environment.python("-c", COMPILE_AND_LOAD, *folders, label=f"Compiling geomops-{package} for {wanted}")
 
@@ -204,11 +208,11 @@ def build(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time the packages beside plain PyTorch: -- [PACKAGE ...] [--data FOLDER] [--help]."""
-    chosen, options = split_arguments(session)
-    if len(chosen or PACKAGES) > 1 and any(option.startswith("--json") for option in options):
+    chosen, options = split_arguments(session, COMPILED)
+    if len(chosen or COMPILED) > 1 and any(option.startswith("--json") for option in options):
         session.error("--json holds one package's figures: name one, as in `nox -s bench -- scatter --json FILE`")
     environment = prepare(session)
-    environment.install(chosen or PACKAGES)
+    environment.install(chosen or COMPILED)
     session.chdir(session.invoked_from)
-    for package in chosen or PACKAGES:
+    for package in chosen or COMPILED:
         environment.python(ROOT / "benchmarks" / f"bench_{package}.py", *options)

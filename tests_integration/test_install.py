@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/pyproject.toml"))
+PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/csrc"))
 
 # Packaging is the subject here, so the builds are the quickest ones: for the CPU, and not optimised.
 QUICK = {"GEOMOPS_CUDA": "0", "CXXFLAGS": "-O0", "CUDA_VISIBLE_DEVICES": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
@@ -27,6 +28,13 @@ assert package.__file__.startswith(target), package.__file__
 assert importlib.metadata.version(f"geomops-{name}") == package.__version__
 assert {module.split(".")[1] for module in sys.modules if module.startswith("geomops.")} == {name}
 sys.exit(pytest.main([tests, "-k", "vectors", "-q", "-p", "no:cacheprovider"]))
+"""
+
+RUN_IMPORT_NAME = """\
+import sys, pytest, MinkowskiEngine, geomops.sparsetensor
+_, target, tests = sys.argv[1:]
+assert MinkowskiEngine.__file__.startswith(target) and geomops.sparsetensor.__file__.startswith(target)
+sys.exit(pytest.main([tests, "-q", "-p", "no:cacheprovider"]))
 """
 
 
@@ -69,33 +77,43 @@ def git_url(sources):
 
 
 @pytest.fixture(scope="module")
-def sdist(package, sources, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdist")
-    project = sources / "packages" / package
-    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", folder, project, cwd=folder)
-    (file,) = folder.glob("*.tar.gz")
-    return file
+def distributions(sources, tmp_path_factory):
+    """Builds a package's sdist, and a wheel from that, once."""
 
+    @cache
+    def build(package):
+        folder, project = tmp_path_factory.mktemp(package), sources / "packages" / package
+        run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", folder, project, cwd=folder)
+        (sdist,) = folder.glob("*.tar.gz")
+        options = ["--no-deps", "--no-cache-dir", "--no-build-isolation"]
+        run(sys.executable, "-m", "pip", "wheel", *options, sdist, cwd=folder)
+        (wheel,) = folder.glob("*.whl")
+        return sdist, wheel
 
-@pytest.fixture(scope="module")
-def wheel(sdist, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", "--no-build-isolation", sdist, cwd=folder)
-    (file,) = folder.glob("*.whl")
-    return file
+    return build
 
 
 @pytest.fixture
-def install_and_run(package, sources, tmp_path):
-    def check(requirement):
+def sdist(package, distributions):
+    return distributions(package)[0]
+
+
+@pytest.fixture
+def wheel(package, distributions):
+    return distributions(package)[1]
+
+
+@pytest.fixture
+def install_and_run(sources, tmp_path):
+    def check(package, *requirements, script=RUN_ALONE):
         target = tmp_path / "installed"
         options = ["--no-deps", "--no-cache-dir", *ISOLATION, "--target", target]
-        run(sys.executable, "-m", "pip", "install", *options, requirement, cwd=tmp_path)
+        run(sys.executable, "-m", "pip", "install", *options, *requirements, cwd=tmp_path)
         # This environment lends its torch. -S keeps out its editable installs, which point into the checkout.
         borrowed = [entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
         arguments = [package, target, sources / "packages" / package / "tests"]
         path = os.pathsep.join([str(target), *borrowed])
-        assert " passed" in run(sys.executable, "-S", "-c", RUN_ALONE, *arguments, cwd=tmp_path, PYTHONPATH=path)
+        assert " passed" in run(sys.executable, "-S", "-c", script, *arguments, cwd=tmp_path, PYTHONPATH=path)
 
     return check
 
@@ -115,6 +133,9 @@ def test_wheel_holds_its_package_and_nothing_else(package, wheel):
         names = archive.namelist()
         assert not [entry.filename for entry in archive.infolist() if entry.external_attr >> 28 == 0o12], "symlinks"
         assert archive.read(f"{inside}_runtime.py") == (ROOT / "shared_cuda" / "runtime.py").read_bytes()
+        source = ROOT / "packages" / package / "src"
+        for file in source.rglob("*.py"):
+            assert str(file.relative_to(source)) in names
         fields = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
     assert {f"{inside}py.typed", f"{inside}_native.pyi", f"{inside}reference.py"} <= set(names)
     assert "geomops/__init__.py" not in names
@@ -134,9 +155,30 @@ def test_wheel_links_no_torch_library(wheel, tmp_path):
     assert not [word for word in ("libtorch", "libc10", " torch::", " c10::", " at::", "aoti_torch") if word in listing]
 
 
-def test_runs_when_installed_from_its_sdist(wheel, install_and_run):
-    install_and_run(wheel)
+def test_runs_when_installed_from_its_sdist(package, wheel, install_and_run):
+    install_and_run(package, wheel)
 
 
 def test_runs_when_installed_from_git(package, git_url, install_and_run):
-    install_and_run(f"{git_url}#subdirectory=packages/{package}")
+    install_and_run(package, f"{git_url}#subdirectory=packages/{package}")
+
+
+def test_the_import_name_is_pure_python_and_needs_only_sparsetensor(distributions):
+    wheel = distributions("minkowskiengine")[1]
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        fields = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
+    assert wheel.name.endswith("-py3-none-any.whl")
+    assert {name for name in names if ".dist-info/" not in name} == {
+        "MinkowskiEngine/__init__.py",
+        "MinkowskiEngine/py.typed",
+    }
+    assert any(name.endswith("/licenses/LICENSE") for name in names)
+    assert [line for line in fields.splitlines() if "Requires-Dist" in line] == [
+        "Requires-Dist: geomops-sparsetensor>=0.1"
+    ]
+
+
+def test_the_import_name_runs_when_installed(distributions, install_and_run):
+    wheels = [distributions(each)[1] for each in ("sparsetensor", "minkowskiengine")]
+    install_and_run("minkowskiengine", *wheels, script=RUN_IMPORT_NAME)

@@ -1,13 +1,14 @@
 """Small networks in the styles of MinkowskiEngine projects, written against its import name, learn generated scenes."""
 
-import MinkowskiEngine as ME
-import MinkowskiEngine.MinkowskiFunctional as MF
 import pytest
 import torch
-from MinkowskiEngine.modules.resnet_block import BasicBlock
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
+
+import MinkowskiEngine as ME
+import MinkowskiEngine.MinkowskiFunctional as MF
+from MinkowskiEngine.modules.resnet_block import BasicBlock
 
 precisions = pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])
 

@@ -13,13 +13,18 @@ from geomops.scatter import Groups, voxelization
 from geomops.scatter import reference as scatter_reference
 
 ROOT = Path(__file__).resolve().parents[1]
-PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/pyproject.toml"))
+PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/csrc"))
 
 # One call into each package's compiled code, forward and backward, with the total that it must give.
 CALLS = {
     "correlation": ("Correlation(max_displacement=0)(ones.view(1, 1, 2, 3), ones.view(1, 1, 2, 3))", 6),
     "graphconv": ("gather_scatter(ones.view(3, 2), torch.tensor([[0, 1], [1, 2]], device=ones.device))", 8),
     "scatter": ("scatter_mean(ones, torch.tensor([0, 0, 0, 4, 4, 2], device=ones.device))", 3),
+    "sparsetensor": (
+        "MinkowskiSumPooling(3, dimension=1)(geomops.sparsetensor.to_sparse_all(ones.view(2, 1, 3))).F",
+        14,
+    ),
+    "spc": ("sum_reduce(ones.view(6, 1), torch.arange(6, device=ones.device) % 4 == 0)", 6),
 }
 
 PRELUDE = """\

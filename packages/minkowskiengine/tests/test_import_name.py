@@ -3,9 +3,9 @@
 import importlib
 import pickle
 
-import MinkowskiEngine as ME
 import pytest
 
+import MinkowskiEngine as ME
 from geomops import sparsetensor
 
 SUBMODULES = ["utils", "modules", "modules.resnet_block", "MinkowskiFunctional", "MinkowskiOps", "MinkowskiPooling"]

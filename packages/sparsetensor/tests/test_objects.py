@@ -129,6 +129,22 @@ def test_activation_checkpointing(x):
         assert torch.equal(*pair)
 
 
+@pytest.mark.parametrize("voxelize", [ME.TensorField.sparse, ME.TensorField.splat])
+def test_a_checkpointed_unet_may_start_from_a_field(voxelize, scattered_field, assert_same_function):
+    field, down, up = (
+        scattered_field(),
+        ME.MinkowskiAvgPooling(2, 2, dimension=3),
+        ME.MinkowskiPoolingTranspose(2, 2, dimension=3),
+    )
+
+    def unet(field):
+        skip = voxelize(field)
+        return ME.cat(up(down(skip)), skip).slice(field).F.sin()
+
+    result = checkpoint(unet, field, use_reentrant=False)
+    assert_same_function(result, lambda wide: unet(ME.TensorField(wide, field.C)), field.F)
+
+
 @pytest.mark.skipif(not distributed.is_available(), reason="needs torch.distributed")
 @pytest.mark.parametrize("option", ["gradient_as_bucket_view", "find_unused_parameters", "static_graph"])
 def test_distributed_data_parallel_finds_the_outputs(option, x, tmp_path, monkeypatch, assert_matches):

@@ -110,8 +110,10 @@ class Featured:
         return self._manager
 
     @property
-    def coordinate_key(self) -> CoordinateMapKey:
+    def coordinate_map_key(self) -> CoordinateMapKey:
         return self._key
+
+    coordinate_key = coordinate_map_key
 
     @property
     def shape(self) -> torch.Size:

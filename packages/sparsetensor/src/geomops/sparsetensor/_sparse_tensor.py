@@ -87,10 +87,6 @@ class SparseTensor(Featured):
         return self
 
     @property
-    def coordinate_map_key(self) -> CoordinateMapKey:
-        return self._key
-
-    @property
     def coords_key(self) -> NoReturn:
         raise AttributeError(advice_on("coords_key"))
 

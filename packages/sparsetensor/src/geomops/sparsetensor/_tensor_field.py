@@ -23,6 +23,9 @@ from ._merging import copy_distinct, merge, merging_mode
 from ._products import sparse_product
 from ._sparse_tensor import SparseTensor
 
+# Private to torch: the number of the backward pass that is running, or -1.
+_graph_task = getattr(torch._C, "_current_graph_task_id", lambda: -1)
+
 
 class Points:
     """The coordinates of a field. `exact` has them as they were given, since float32 does not hold every int32."""
@@ -167,6 +170,16 @@ class TensorField(Featured):
         """Each point's row in a map: the cell that holds it, at the map's stride."""
         return self._cells_in(sparse_tensor_map_key).index.to(torch.int64, copy=True)
 
+    def _new_map(
+        self, name: str, coordinates: Tensor, stride: tuple[int, ...]
+    ) -> tuple[CoordinateMapKey, Tensor | None, Tensor | None]:
+        """Inserts a map of these points. A checkpointed function that runs again in backward gets the map of its
+        first run, or its transposed layers would land on one map and its skips on another."""
+        earlier = self._points.cache.setdefault((name, stride), [])
+        if len(earlier) != 1 or _graph_task() < 0:
+            earlier.append(self._manager._insert(coordinates, stride))
+        return earlier[-1]
+
     @eager
     def sparse(
         self,
@@ -181,7 +194,7 @@ class TensorField(Featured):
             key, manager = _construction.checked_key(coordinate_map_key, self._manager)
             return SparseTensor._on(merge(self._features, mode, self._find_cells(key)), key, manager)
         stride = per_axis(tensor_stride, self.D, "tensor_stride")
-        key, first_rows, inverse = self._manager._insert(self._points.cells(stride), stride)
+        key, first_rows, inverse = self._new_map("cells", self._points.cells(stride), stride)
         if first_rows is None or inverse is None:
             return SparseTensor._on(copy_distinct(self._features, mode), key, self._manager)
         groups = self._points.cache[key] = Groups(inverse, len(first_rows))
@@ -194,7 +207,7 @@ class TensorField(Featured):
         corners, weights, fits = corners_around(self._points.exact, stride, features)
         if not fits.all():
             raise ValueError("the field has coordinates that are not finite, or whose corners int32 cannot hold")
-        key, _, rows = self._manager._insert(corners, stride)
+        key, _, rows = self._new_map("corners", corners, stride)
         rows = torch.arange(len(corners), device=corners.device) if rows is None else rows
         features = sparse_product(features, rows.view(weights.shape), None, weights, self._manager._map(key).rows)
         return SparseTensor._on(features, key, self._manager)

@@ -143,7 +143,8 @@ class MinkowskiLinear(MinkowskiModuleBase):
 
     def forward(self, input: Kind) -> Kind:
         linear = self.linear
-        require_channels(input, linear.in_features)
+        if type(linear) is nn.Linear:  # and not something that a model put in its place
+            require_channels(input, linear.in_features)
         return input._like(linear(input._features))
 
 

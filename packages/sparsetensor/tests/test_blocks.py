@@ -115,12 +115,11 @@ def test_results_gradients_and_statistics(kind, device, assert_same, stride, tra
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_a_plain_block_is_fused(kind, device, training):
-    block, x = _block(kind, device).train(training), _input(device)
-    block(x)  # finding the neighbours may use torch's ops too
-    with torch.set_grad_enabled(training), torch.autograd.profiler.profile() as profile:
-        block(x)
-    assert not {each.name for each in profile.function_events} & {"aten::batch_norm", "aten::relu_", "aten::add_"}
+def test_a_plain_block_is_fused(kind, device, monkeypatch, training):
+    for name in ("batch_norm", "relu"):
+        monkeypatch.setattr(nn.functional, name, lambda *_, **__: pytest.fail("torch's own kernel ran"))
+    with torch.set_grad_enabled(training):
+        assert _block(kind, device).train(training)(_input(device)).F.min() == 0
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

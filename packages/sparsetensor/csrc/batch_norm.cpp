@@ -18,7 +18,7 @@ class Channels {
 
  public:
   Channels() = default;
-  explicit Channels(W* data, int64_t stride = 1) : data_(data), stride_(stride) {}
+  explicit Channels(W* data, int64_t stride) : data_(data), stride_(stride) {}
   Channels(const Tensor& vector, const char* name, const Tensor& input)
       : data_(vector.data), stride_(vector.strides[0]), narrow_(vector.dtype == input.dtype) {
     require_like(vector, name, narrow_ ? input.dtype : kWideDtype, {input.columns()});
@@ -120,8 +120,7 @@ struct Moments : Pass<T, 1, 1, 3> {
 template <typename T, typename W = Wide<T>>
 struct GradientSums : Pass<T, 3, 3, 2> {
   Affine<T> affine;
-  Channels<T> grad_weight, grad_bias, offset, slope;
-  W rows;
+  W *grad_weight, *grad_bias;
 
   GEOMOPS_HD Pack<W, 3> constants(int channel) const { return affine.constants(channel); }
   GEOMOPS_HD W operator()(const Pack<W, 3>& values, const Pack<W, 3>& constants, Pack<W, 2>& sums, W) const {
@@ -132,11 +131,8 @@ struct GradientSums : Pass<T, 3, 3, 2> {
   }
   GEOMOPS_HD static Pack<W, 2> merge(const Pack<W, 2>& a, const Pack<W, 2>& b) { return {a[0] + b[0], a[1] + b[1]}; }
   GEOMOPS_HD void finish(int channel, const Pack<W, 2>& sums) const {
-    const W inverse = affine.inverse_deviation(channel);
-    grad_bias.set(channel, sums[0]);
-    grad_weight.set(channel, sums[1] * inverse);
-    offset.set(channel, sums[0] / rows);
-    slope.set(channel, sums[1] / rows * inverse * inverse);
+    grad_bias[channel] = sums[0];
+    grad_weight[channel] = sums[1] * affine.inverse_deviation(channel);
   }
 };
 
@@ -144,11 +140,13 @@ struct GradientSums : Pass<T, 3, 3, 2> {
 template <typename T, typename W = Wide<T>>
 struct InputGradient : Pass<T, 2, 5> {
   Affine<T> affine;
-  Channels<T> offset, slope;
+  const W *grad_weight, *grad_bias;
+  W rows;
 
   GEOMOPS_HD Pack<W, 5> constants(int channel) const {
     const Pack<W, 3> first = affine.constants(channel);
-    return {first[0], first[1], first[2], offset.get(channel), slope.get(channel)};
+    const W offset = grad_bias[channel] / rows, slope = grad_weight[channel] / rows * affine.inverse_deviation(channel);
+    return {first[0], first[1], first[2], offset, slope};
   }
   GEOMOPS_HD W operator()(const Pack<W, 2>& values, const Pack<W, 5>& constants) const {
     const W grad = affine.was_cut(values[1], constants) ? 0 : values[0];
@@ -234,20 +232,15 @@ std::tuple<Tensor, OptionalTensor, Tensor, Tensor> BatchNorm<Backend>::batch_nor
         row_of<T>(statistics, 0), row_of<T>(statistics, 1), {weight, "weight", input}, {bias, "bias", input}, W(eps)};
     Tensor grad_input = empty(on, input.dtype, input.shape);
     OptionalTensor grad_residual = out ? OptionalTensor(empty(on, input.dtype, input.shape)) : std::nullopt;
-    Tensor grad_weight = empty(on, weight.dtype, weight.shape), grad_bias = empty(on, weight.dtype, weight.shape);
-    const Scratch<W> line(on, int64_t{2} * sizes.second);
-    const Channels<T> offset(line.data()), slope(line.data() + sizes.second);
+    Tensor grad_weight = empty(on, statistics.dtype, weight.shape);
+    Tensor grad_bias = empty(on, statistics.dtype, weight.shape);
 
     const Matrix<const T> g = grad.matrix<const T>(), x = input.matrix<const T>(), y = matrix_or_null<const T>(out);
-    const GradientSums<T> sums{{{g, x, y}, matrix_or_null<T>(grad_residual)},
-                               affine,
-                               {grad_weight, "weight", input},
-                               {grad_bias, "bias", input},
-                               offset,
-                               slope,
-                               W(sizes.first)};
+    const Matrix<const T> passed = out ? grad_residual->matrix<const T>() : g;
+    const GradientSums<T> sums{
+        {{g, x, y}, matrix_or_null<T>(grad_residual)}, affine, grad_weight.as<W>(), grad_bias.as<W>()};
     const InputGradient<T> rest{
-        {{out ? grad_residual->matrix<const T>() : g, x}, grad_input.matrix<T>()}, affine, offset, slope};
+        {{passed, x}, grad_input.matrix<T>()}, affine, sums.grad_weight, sums.grad_bias, W(sizes.first)};
     reduce_then_map(on, sizes.first, RowWidth<T>(sizes.second, g, x, y, rest.out), sums, rest);
     return std::tuple(std::move(grad_input), std::move(grad_residual), std::move(grad_weight), std::move(grad_bias));
   });

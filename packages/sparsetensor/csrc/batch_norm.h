@@ -23,8 +23,9 @@ struct BatchNorm {
                                                const Tensor& running_variance, const Tensor& batches, double momentum,
                                                double eps, bool relu);
 
-  // The gradients of the input, residual, weight and bias. After a ReLU, pass `out` if there was a residual, and
-  // otherwise `bias`, from which the signs are worked out again without reading `out`.
+  // The gradients of the input, residual, weight and bias, the last two in the statistics' dtype. After a ReLU, pass
+  // `out` if there was a residual, and otherwise `bias`, from which the signs are worked out again without reading
+  // `out`.
   static std::tuple<Tensor, OptionalTensor, Tensor, Tensor> batch_norm_gradients(
       const Backend& on, const Tensor& grad, const Tensor& input, const Tensor& statistics, const Tensor& weight,
       const OptionalTensor& bias, const OptionalTensor& out, double eps);

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from torch.autograd import Function
 from torch.compiler import is_compiling
 from torch.nn.modules import module as _hooks
-from torch.overrides import has_torch_function
+from torch.overrides import has_torch_function_unary
 
 from . import _native
 from ._runtime import FLOATING, _in_forward_mode, _is_lazy_zero, _is_tracing, _is_transforming, _is_wrapped
 
-_NARROW = (torch.float16, torch.bfloat16)
-_PLAIN_TYPES = {Tensor, nn.Parameter}
+# Of the features, and of the module.
+_DTYPES = {(each, each) for each in FLOATING} | {(torch.float16, torch.float32), (torch.bfloat16, torch.float32)}
 _RECOMPUTED_BYTES = 8 << 20  # a smaller result is quicker to make than the calls that would make it again
 
 
@@ -50,33 +50,33 @@ def is_watched() -> bool:
 
 def is_readable(tensor: Tensor) -> bool:
     """Whether a kernel may read the tensor's memory behind the dispatcher's back."""
-    return not (_is_wrapped(tensor) or tensor.is_neg() or _is_lazy_zero(tensor) or has_torch_function((tensor,)))
+    return not (has_torch_function_unary(tensor) or _is_wrapped(tensor) or tensor.is_neg() or _is_lazy_zero(tensor))
 
 
 def can_fuse(bn: Any, input: Tensor) -> bool:
-    """Whether `batch_norm` may stand in for ``bn(input)``."""
-    if is_watched() or not is_plain(bn, nn.BatchNorm1d) or not is_readable(input):
+    """Whether `batch_norm` may stand in for ``bn(input)``, if nothing `is_watched`."""
+    if not is_plain(bn, nn.BatchNorm1d) or not is_readable(input):
         return False
     # A module's __getattr__ would take longer than all the rest.
-    weight, bias = bn._parameters.get("weight"), bn._parameters.get("bias")
-    mean, variance = bn._buffers.get("running_mean"), bn._buffers.get("running_var")
-    if not {type(weight), type(bias), type(mean), type(variance)} <= _PLAIN_TYPES:
+    parameters, buffers = bn._parameters, bn._buffers
+    weight, bias = parameters.get("weight"), parameters.get("bias")
+    mean, variance = buffers.get("running_mean"), buffers.get("running_var")
+    if not (type(weight) is type(bias) is nn.Parameter and type(mean) is type(variance) is Tensor):
         return False
-    dtype, shape = weight.dtype, input.shape
+    dtype, (rows, channels) = weight.dtype, input.shape
     if not (
         dtype is bias.dtype is mean.dtype is variance.dtype
-        and (dtype is input.dtype or (dtype is torch.float32 and input.dtype in _NARROW))
-        and dtype in FLOATING
-        and shape[1:] == weight.shape
-        and input.numel() > 0
+        and (input.dtype, dtype) in _DTYPES
+        and weight.numel() == channels
+        and rows * channels > 0
         and (input.is_cuda or input.is_cpu)
         and bn.eps > 0
     ):
         return False
     if not bn.training:
         return not (torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad or bias.requires_grad))
-    counted = type(bn._buffers.get("num_batches_tracked")) is Tensor
-    return counted and shape[0] > 1 and bn.track_running_stats and bn.momentum is not None
+    counted = type(buffers.get("num_batches_tracked")) is Tensor
+    return counted and rows > 1 and bn.track_running_stats and bn.momentum is not None
 
 
 def batch_norm(bn: Any, input: Tensor, relu: bool, residual: Tensor | None = None) -> Tensor:

@@ -42,9 +42,9 @@ class BasicBlock(nn.Module):
         self.downsample = downsample
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        relu = self.relu
-        out = _norm_relu_convolve(self.conv1(x), self.norm1, relu, self.conv2)
-        return _norm_add_relu(out, self.norm2, x, self.downsample, relu)
+        steps = _Steps(self.relu)
+        out = steps.norm_relu_convolve(self.conv1(x), self.norm1, self.conv2)
+        return steps.norm_add_relu(out, self.norm2, x, self.downsample)
 
 
 class Bottleneck(nn.Module):
@@ -74,36 +74,57 @@ class Bottleneck(nn.Module):
         self.downsample = downsample
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        relu = self.relu
-        out = _norm_relu_convolve(self.conv1(x), self.norm1, relu, self.conv2)
-        out = _norm_relu_convolve(out, self.norm2, relu, self.conv3)
-        return _norm_add_relu(out, self.norm3, x, self.downsample, relu)
+        steps = _Steps(self.relu)
+        out = steps.norm_relu_convolve(self.conv1(x), self.norm1, self.conv2)
+        out = steps.norm_relu_convolve(out, self.norm2, self.conv3)
+        return steps.norm_add_relu(out, self.norm3, x, self.downsample)
 
 
-def _is_plain_relu(relu: Any) -> bool:
-    return is_plain(relu, MinkowskiReLU) and is_plain(relu._modules.get("module"), nn.ReLU)
+class _Steps:
+    """What lies between a block's convolutions, for one call of the block."""
 
+    __slots__ = ("fusing", "relu")
 
-def _fusable_bn(input: SparseTensor, norm: Any, relu: nn.Module) -> nn.Module | None:
-    """The torch module in `norm`, if one kernel may stand in for it and for `relu`."""
-    if is_plain(norm, MinkowskiBatchNorm) and _is_plain_relu(relu) and type(input) is SparseTensor:
-        bn: nn.Module | None = norm._modules.get("bn")
-        if can_fuse(bn, input._features):
-            return bn
-    return None
+    def __init__(self, relu: Any) -> None:
+        self.relu = relu
+        self.fusing = (
+            not is_watched() and is_plain(relu, MinkowskiReLU) and is_plain(relu._modules.get("module"), nn.ReLU)
+        )
 
+    def _fusable_bn(self, input: SparseTensor, norm: Any) -> nn.Module | None:
+        """The torch module in `norm`, if one kernel may stand in for it and for the ReLU."""
+        if self.fusing and is_plain(norm, MinkowskiBatchNorm) and type(input) is SparseTensor:
+            bn = norm._modules.get("bn")
+            if can_fuse(bn, input._features):
+                return bn
+        return None
 
-def _norm_relu_convolve(input: SparseTensor, norm: nn.Module, relu: nn.Module, convolution: nn.Module) -> SparseTensor:
-    bn = _fusable_bn(input, norm, relu)
-    out: SparseTensor
-    if bn is None:
-        out = convolution(relu(norm(input)))
-    else:
+    def norm_relu_convolve(self, input: SparseTensor, norm: nn.Module, convolution: nn.Module) -> SparseTensor:
+        bn = self._fusable_bn(input, norm)
+        if bn is None:
+            return convolution(self.relu(norm(input)))
         hidden = _fused_norm.batch_norm(bn, input._features, True)
         out = convolution(input._like(hidden))
         if hidden.requires_grad:
             _fused_norm.recompute_in_backward(hidden, out._features)
-    return out
+        return out
+
+    def norm_add_relu(
+        self, input: SparseTensor, norm: nn.Module, x: SparseTensor, downsample: nn.Module | None
+    ) -> SparseTensor:
+        bn = self._fusable_bn(input, norm)
+        out = norm(input) if bn is None else input
+        residual = x if downsample is None else downsample(x)
+        if bn is not None:
+            if _can_add(out, residual, bn.training):
+                return out._like(_fused_norm.batch_norm(bn, out._features, True, residual._features))
+            out = norm(out)
+        elif (
+            self.fusing and type(norm) is nn.Identity and _can_add(out, residual, False) and is_readable(out._features)
+        ):
+            return out._like(_fused_norm.add_and_relu(out._features, residual._features))  # the norm was folded
+        out += residual
+        return self.relu(out)
 
 
 def _can_add(input: SparseTensor, residual: SparseTensor, with_gradient: bool) -> bool:
@@ -117,24 +138,3 @@ def _can_add(input: SparseTensor, residual: SparseTensor, with_gradient: bool) -
         and is_readable(added)
         and (with_gradient or not (torch.is_grad_enabled() and (added.requires_grad or features.requires_grad)))
     )
-
-
-def _norm_add_relu(
-    input: SparseTensor, norm: nn.Module, x: SparseTensor, downsample: nn.Module | None, relu: nn.Module
-) -> SparseTensor:
-    bn = _fusable_bn(input, norm, relu)
-    out = norm(input) if bn is None else input
-    residual = x if downsample is None else downsample(x)
-    if bn is not None:
-        if _can_add(out, residual, bn.training):
-            return out._like(_fused_norm.batch_norm(bn, out._features, True, residual._features))
-        out = norm(out)
-    elif _is_folded(out, norm, relu) and _can_add(out, residual, False):
-        return out._like(_fused_norm.add_and_relu(out._features, residual._features))
-    out += residual
-    result: SparseTensor = relu(out)
-    return result
-
-
-def _is_folded(input: SparseTensor, norm: nn.Module, relu: nn.Module) -> bool:
-    return not is_watched() and type(norm) is nn.Identity and _is_plain_relu(relu) and is_readable(input._features)

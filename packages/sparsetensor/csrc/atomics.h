@@ -1,4 +1,4 @@
-// Relaxed integer atomics for host and device. Each returns the value from before.
+// Relaxed integer atomics for host and device. A result is the value from before.
 #pragma once
 
 #include <cstdint>
@@ -26,24 +26,22 @@ GEOMOPS_HD int increment(int* target) {
 #endif
 }
 
-GEOMOPS_HD uint64_t set_bits(uint64_t* target, uint64_t bits) {
+GEOMOPS_HD void set_bits(uint64_t* target, uint64_t bits) {
 #ifdef __CUDA_ARCH__
-  return atomicOr(reinterpret_cast<unsigned long long*>(target), bits);
+  atomicOr(reinterpret_cast<unsigned long long*>(target), bits);
 #else
-  const uint64_t before = __atomic_load_n(target, __ATOMIC_RELAXED);
-  return (before & bits) == bits ? before : __atomic_fetch_or(target, bits, __ATOMIC_RELAXED);
+  if (~__atomic_load_n(target, __ATOMIC_RELAXED) & bits) __atomic_fetch_or(target, bits, __ATOMIC_RELAXED);
 #endif
 }
 
-GEOMOPS_HD int lower_to(int* target, int value) {
+GEOMOPS_HD void lower_to(int* target, int value) {
 #ifdef __CUDA_ARCH__
-  return atomicMin(target, value);
+  if (value < __ldcg(target)) atomicMin(target, value);
 #else
   int before = __atomic_load_n(target, __ATOMIC_RELAXED);
   while (value < before &&
          !__atomic_compare_exchange_n(target, &before, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
   }
-  return before;
 #endif
 }
 

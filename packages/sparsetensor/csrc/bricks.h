@@ -11,7 +11,7 @@
 
 #include "maps.h"
 
-#include "geomops/core/math.h"
+#include "geomops/core/columns.h"
 
 namespace geomops::sparsetensor {
 
@@ -31,6 +31,34 @@ GEOMOPS_HD int64_t round_down(int value, int stride) {
   const int rest = value % stride;
   return int64_t{value} - (rest < 0 ? rest + stride : rest);
 }
+
+template <int N>
+using Fixed = std::integral_constant<int, N>;
+
+// Row `row` of a contiguous, 16-byte aligned matrix. A fixed width is read at once, in vectors where it allows them.
+GEOMOPS_HD const int* load_row(const int* matrix, int64_t row, int width) { return matrix + row * width; }
+
+template <int N>
+GEOMOPS_HD Pack<int, N> load_row(const int* matrix, int64_t row, Fixed<N>) {
+  if constexpr (N % 4 == 0) {
+    return PackedColumns<N>{0}.load(Matrix<const int>{matrix, N}, row);
+  } else {
+    return make_pack<N>([&](int column) { return matrix[row * N + column]; });
+  }
+}
+
+// Stores value(0), value(1), ... there.
+template <typename Value>
+GEOMOPS_HD void store_row(int* matrix, int64_t row, int width, const Value& value) {
+  for (int column = 0; column < width; ++column) matrix[row * width + column] = value(column);
+}
+
+#ifdef __CUDA_ARCH__
+template <typename Value>
+GEOMOPS_HD void store_row(int* matrix, int64_t row, Fixed<4>, const Value& value) {
+  reinterpret_cast<int4*>(matrix)[row] = {value(0), value(1), value(2), value(3)};
+}
+#endif
 
 // A point is a function from a column to its value there, so that it needs no storage, whatever its dimension.
 struct BrickShape {
@@ -55,9 +83,9 @@ struct BrickShape {
   // body(columns), compiled apart for 2, 3 and 4 axes, so that its loops unroll and its points stay in registers.
   template <typename Body>
   GEOMOPS_HD auto with_columns(const Body& body) const {
-    if (columns == 4) return body(std::integral_constant<int, 4>{});
-    if (columns == 3) return body(std::integral_constant<int, 3>{});
-    if (columns == 5) return body(std::integral_constant<int, 5>{});
+    if (columns == 4) return body(Fixed<4>{});
+    if (columns == 3) return body(Fixed<3>{});
+    if (columns == 5) return body(Fixed<5>{});
     return body(columns);
   }
 
@@ -93,12 +121,17 @@ struct Probe {
 struct Brick {
   // A record is the two halves of `cells`, `start` and the origin, padded to whole 16-byte loads.
   static constexpr int kOrigin = 3;
-  GEOMOPS_HD static int record_width(int columns) { return round_up(kOrigin + columns, 4); }
+  GEOMOPS_HD static constexpr int record_width(int columns) { return round_up(kOrigin + columns, 4); }
+  template <int N>
+  GEOMOPS_HD static auto record_width(Fixed<N>) {
+    return Fixed<record_width(N)>{};
+  }
 
   uint64_t cells = 0;
   int start = 0;
 
-  GEOMOPS_HD static Brick read(const int* record) {
+  template <typename Record>
+  GEOMOPS_HD static Brick read(const Record& record) {
     return {uint64_t{static_cast<uint32_t>(record[1])} << 32 | static_cast<uint32_t>(record[0]), record[2]};
   }
   GEOMOPS_HD void write(int* record) const {
@@ -120,35 +153,28 @@ struct BrickIndex {
   const int *slots, *bricks, *order;
 
   // The brick with this origin, or an empty one.
-  template <typename Point>
-  GEOMOPS_HD Brick brick(int columns, const Point& origin) const {
+  template <typename Width, typename Point>
+  GEOMOPS_HD Brick brick(Width columns, const Point& origin) const {
     if (capacity == 0) return {};
     for (Probe probe(capacity, columns, origin);; probe.advance()) {
       const int64_t number = slots[probe.slot];
       if (number < 0) return {};
-      const auto record =
-          static_cast<const int*>(__builtin_assume_aligned(bricks + number * Brick::record_width(columns), 16));
-      const Brick found = Brick::read(record);
+      const auto record = load_row(bricks, number, Brick::record_width(columns));
       int difference = 0;
       for (int column = 0; column < columns; ++column) difference |= record[Brick::kOrigin + column] ^ origin(column);
-      if (difference == 0) return found;
+      if (difference == 0) return Brick::read(record);
     }
   }
 
   // The place of a point, or -1. Its values may be 64-bit, and one beyond int32 is absent.
-  template <typename Point>
-  GEOMOPS_HD int place(int columns, const Point& point) const {
+  template <typename Width, typename Point>
+  GEOMOPS_HD int place(Width columns, const Point& point) const {
     bool fits = true;
     for (int column = 1; column < columns; ++column) fits &= fits_int32(point(column));
     if (!fits) return -1;
     const auto narrow = [&](int column) { return static_cast<int>(point(column)); };
     const auto origin = [&](int column) { return shape.origin(column, narrow(column)); };
     return brick(columns, origin).place(shape.cell(columns, narrow));
-  }
-
-  template <typename Point>
-  GEOMOPS_HD int place(const Point& point) const {
-    return shape.with_columns([&](auto columns) { return place(columns, point); });
   }
 
   GEOMOPS_HD int row_at(int place) const { return order && place >= 0 ? order[place] : place; }

@@ -1,6 +1,7 @@
 // Builds the index of bricks.h over a list of points, which may repeat, with one wait for the device.
 //   copy    writes the points out, and clears the table;
-//   claim   each point finds its brick's slot, or takes a free one, and sets its cell's bit; a census returns;
+//   claim   each point finds its brick's slot, or takes a free one, and sets its cell's bit;
+//   count   the distinct points and bricks, and their extent, return to the host;
 //   sort    the bricks, which are several times fewer than the points, by as many Morton bits as their extent needs;
 //   record  a running sum of their sizes gives each its first place.
 // Races decide which slot a brick takes and which point stands for it meanwhile, and neither reaches a result.
@@ -42,8 +43,9 @@ struct Draft {
   uint32_t* claimed;  // the slots in use
   int* claimed_count;
 
-  GEOMOPS_HD int* point(int64_t item) const { return points + item * shape.columns; }
-  GEOMOPS_HD int origin(int64_t item, int column) const { return shape.origin(column, point(item)[column]); }
+  GEOMOPS_HD int origin(int64_t item, int column) const {
+    return shape.origin(column, points[item * shape.columns + column]);
+  }
 };
 
 template <typename Source>
@@ -52,7 +54,13 @@ struct CopyPoints {
   Source source;
 
   GEOMOPS_HD void operator()(int64_t item) const {
-    source(item, draft.shape.columns, draft.point(item));
+    draft.shape.with_columns([&](auto columns) {
+      // No map has a negative batch index, so one marks a point that has left int32.
+      bool fits = true;
+      for (int column = 1; column < columns; ++column) fits &= fits_int32(source(item, column));
+      store_row(draft.points, item, columns,
+                [&](int column) { return column == 0 && !fits ? -1 : static_cast<int>(source(item, column)); });
+    });
     draft.slots[2 * item] = draft.slots[2 * item + 1] = -1;
     draft.cells[item] = 0;
     if (item == 0) *draft.claimed_count = 0;
@@ -62,33 +70,43 @@ struct CopyPoints {
 struct ClaimBricks {
   Draft draft;
 
-  GEOMOPS_HD Census operator()(int64_t item) const {
-    return draft.shape.with_columns([&](auto columns) { return claim(item, columns); });
+  GEOMOPS_HD void operator()(int64_t item) const {
+    draft.shape.with_columns([&](auto columns) {
+      const auto point = load_row(draft.points, item, columns);
+      const auto origin = [&](int column) { return draft.shape.origin(column, point[column]); };
+      Probe probe(draft.capacity, columns, origin);
+      int owner;
+      for (; (owner = atomic::claim(draft.slots + probe.slot, static_cast<int>(item))) >= 0; probe.advance()) {
+        const auto other = load_row(draft.points, owner, columns);
+        int difference = 0;
+        for (int column = 0; column < columns; ++column) {
+          difference |= draft.shape.origin(column, point[column] ^ other[column]);
+        }
+        if (difference == 0) break;
+      }
+      const int cell = draft.shape.cell(columns, [&](int column) { return point[column]; });
+      atomic::set_bits(draft.cells + (owner < 0 ? item : owner), uint64_t{1} << cell);
+      if (owner < 0) draft.claimed[atomic::increment(draft.claimed_count)] = probe.slot;
+    });
   }
+};
 
-  GEOMOPS_HD Census claim(int64_t item, int columns) const {
-    const auto origin = [&](int column) { return draft.origin(item, column); };
-    Census census = Census::identity();
-    census.low_batch = census.high_batch = origin(0);
-    for (int column = 1; column < columns; ++column) {
-      census.low = std::min(census.low, origin(column));
-      census.high = std::max(census.high, origin(column));
-      census.bits |= origin(column);
-    }
-    const uint64_t bit =
-        uint64_t{1} << draft.shape.cell(columns, [&](int column) { return draft.point(item)[column]; });
+struct TakeCensus {
+  Draft draft;
 
-    Probe probe(draft.capacity, columns, origin);
-    int owner;
-    for (; (owner = atomic::claim(draft.slots + probe.slot, static_cast<int>(item))) >= 0; probe.advance()) {
-      int difference = 0;
-      for (int column = 0; column < columns; ++column) difference |= draft.origin(owner, column) ^ origin(column);
-      if (difference == 0) break;
-    }
-    census.bricks = owner < 0;
-    census.points = !(atomic::set_bits(draft.cells + (owner < 0 ? item : owner), bit) & bit);
-    if (owner < 0) draft.claimed[atomic::increment(draft.claimed_count)] = probe.slot;
-    return census;
+  GEOMOPS_HD Census operator()(int64_t item) const {
+    return draft.shape.with_columns([&](auto columns) {
+      const auto point = load_row(draft.points, item, columns);
+      const uint64_t cells = draft.cells[item];
+      Census census{count_ones(cells), cells != 0, point[0], point[0], INT_MAX, INT_MIN, 0};
+      for (int column = 1; column < columns; ++column) {
+        const int origin = draft.shape.origin(column, point[column]);
+        census.low = std::min(census.low, origin);
+        census.high = std::max(census.high, origin);
+        census.bits |= origin;
+      }
+      return census;
+    });
   }
 };
 
@@ -157,7 +175,7 @@ struct BuiltIndex {
 
 enum class Places { spatial, arbitrary };
 
-// source(item, columns, point) writes out each of `count` points.
+// The points are source(item, column), for each item below `count`.
 template <typename Backend, typename Source>
 BuiltIndex build_index(const Backend& on, const BrickShape& shape, int count, const Source& source, Places places) {
   const uint32_t capacity = 2u * count;
@@ -171,7 +189,8 @@ BuiltIndex build_index(const Backend& on, const BrickShape& shape, int count, co
   const Draft draft{shape, capacity, points.as<int>(), slots.as<int>(), cells, claimed, counters};
 
   parallel_for(on, count, CopyPoints<Source>{draft, source});
-  const Census census = count ? fold(on, count, ClaimBricks{draft}) : Census::identity();
+  parallel_for(on, count, ClaimBricks{draft});
+  const Census census = count ? fold(on, count, TakeCensus{draft}) : Census::identity();
   const bool sorts = places == Places::spatial && census.bricks > 1;
   if (sorts) {
     const MortonKey key(census, shape.columns - 1);

@@ -5,35 +5,12 @@
 namespace geomops::sparsetensor {
 namespace {
 
-// No map has a negative batch index, so one marks a derived point that has left int32.
-constexpr int kOverflowed = -1;
-
-// Writes out the point in sample `batch` whose axes have the 64-bit values axis(1), axis(2), ...
-template <typename Axis>
-GEOMOPS_HD void write_point(int batch, int columns, const Axis& axis, int* point) {
-  for (int column = 1; column < columns; ++column) {
-    const int64_t value = axis(column);
-    point[column] = static_cast<int>(value);
-    if (!fits_int32(value)) batch = kOverflowed;
-  }
-  point[0] = batch;
-}
-
-struct GivenPoints {
-  Matrix<const int> rows;
-
-  GEOMOPS_HD void operator()(int64_t row, int columns, int* point) const {
-    for (int column = 0; column < columns; ++column) point[column] = rows(row, column);
-  }
-};
-
 struct RoundedPoints {
   Matrix<const int> rows;
   const int64_t* stride;
 
-  GEOMOPS_HD void operator()(int64_t row, int columns, int* point) const {
-    const auto axis = [&](int column) { return round_down(rows(row, column), static_cast<int>(stride[column - 1])); };
-    write_point(rows(row, 0), columns, axis, point);
+  GEOMOPS_HD int64_t operator()(int64_t row, int column) const {
+    return column == 0 ? rows(row, 0) : round_down(rows(row, column), static_cast<int>(stride[column - 1]));
   }
 };
 
@@ -44,12 +21,9 @@ struct ShiftedPoints {
   int taps, axes;
   const int* chosen;  // the sums to use, or null for all
 
-  GEOMOPS_HD int64_t value(int sum, int column) const {
-    return rows(sum / taps, column) + offsets[int64_t{sum % taps} * axes + column - 1];
-  }
-  GEOMOPS_HD void operator()(int64_t item, int columns, int* point) const {
+  GEOMOPS_HD int64_t operator()(int64_t item, int column) const {
     const int sum = chosen ? chosen[item] : static_cast<int>(item);
-    write_point(rows(sum / taps, 0), columns, [&](int column) { return value(sum, column); }, point);
+    return rows(sum / taps, column) + (column == 0 ? 0 : offsets[int64_t{sum % taps} * axes + column - 1]);
   }
 };
 
@@ -60,7 +34,7 @@ struct ChooseOnGrid {
 
   GEOMOPS_HD bool marked(int sum) const {
     for (int axis = 0; axis < sums.axes; ++axis) {
-      if (stride[axis] > 1 && sums.value(sum, 1 + axis) % stride[axis] != 0) return false;
+      if (stride[axis] > 1 && sums(sum, 1 + axis) % stride[axis] != 0) return false;
     }
     return true;
   }
@@ -75,13 +49,17 @@ struct IndexedPoints {
 
   explicit IndexedPoints(const BuiltIndex& built) : index(built.index), points(built.points.as<const int>()) {}
 
-  GEOMOPS_HD const int* point(int64_t item) const { return points + item * index.shape.columns; }
   GEOMOPS_HD int place(int64_t item) const {
-    return index.place([&](int column) { return point(item)[column]; });
+    return index.shape.with_columns([&](auto columns) {
+      const auto point = load_row(points, item, columns);
+      return index.place(columns, [&](int column) { return point[column]; });
+    });
   }
   GEOMOPS_HD void copy(int64_t item, int* coordinates, int64_t row) const {
-    const int columns = index.shape.columns;
-    for (int column = 0; column < columns; ++column) coordinates[row * columns + column] = point(item)[column];
+    index.shape.with_columns([&](auto columns) {
+      const auto point = load_row(points, item, columns);
+      store_row(coordinates, row, columns, [&](int column) { return point[column]; });
+    });
   }
 };
 
@@ -161,7 +139,7 @@ template <typename Backend>
 auto Indexing<Backend>::insert_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride)
     -> Inserted {
   const BrickShape shape(stride);
-  const GivenPoints given{checked_coordinates(coordinates, "coordinates", shape)};
+  const Matrix<const int> given = checked_coordinates(coordinates, "coordinates", shape);
   const int count = static_cast<int>(coordinates.rows());
   BuiltIndex built = build_index(on, shape, count, given, Places::spatial);
   require(built.census.low_batch >= 0, "coordinates has the batch index ", built.census.low_batch,
@@ -183,7 +161,7 @@ template <typename Backend>
 std::tuple<Tensor, Tensor> Indexing<Backend>::distinct_rows(const Backend& on, const Tensor& rows) {
   require(rows.shape.axes == 2 && rows.columns() > 0, "rows has shape ", rows.shape, ", expected [N, W] with W > 0");
   const BrickShape shape(Integers(checked_count(rows.columns(), "columns") - 1, 1));
-  const GivenPoints given{checked_coordinates(rows, "rows", shape)};
+  const Matrix<const int> given = checked_coordinates(rows, "rows", shape);
   const BuiltIndex built = build_index(on, shape, static_cast<int>(rows.rows()), given, Places::arbitrary);
   const Scratch<int> order(on, built.census.points);
   return merge_repeats(on, built, order.data(), nullptr);

@@ -1,5 +1,4 @@
 #include "bricks.h"
-#include "geomops/core/columns.h"
 #include "upload.h"
 
 namespace geomops::sparsetensor {
@@ -20,10 +19,11 @@ struct FindRows {
   int* rows;
 
   GEOMOPS_HD void operator()(int64_t query) const {
-    rows[query] = index.row_at(index.place([&](int column) {
+    const auto point = [&](int column) {
       const int value = queries(query, column);
       return stride && column > 0 ? round_down(value, static_cast<int>(stride[column - 1])) : value;
-    }));
+    };
+    rows[query] = index.row_at(index.shape.with_columns([&](auto columns) { return index.place(columns, point); }));
   }
 };
 
@@ -120,7 +120,7 @@ struct FindBox : Table {
     for (int i = 0; i < 8; ++i) {
       if (!touched[0][i & 1] || !touched[1][i >> 1 & 1] || !touched[2][i >> 2]) continue;
       const int origin[] = {batch, origins[0][i & 1], origins[1][i >> 1 & 1], origins[2][i >> 2]};
-      bricks[i] = index.brick(1 + kAxes, [&](int column) { return origin[column]; });
+      bricks[i] = index.brick(Fixed<1 + kAxes>{}, [&](int column) { return origin[column]; });
     }
 
     int* out = neighbours + position;

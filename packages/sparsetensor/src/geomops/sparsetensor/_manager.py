@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from ._cells import floor_to_int32
+from ._eager import eager
 from ._enums import CoordinateMapType, GPUMemoryAllocatorType, MinkowskiAlgorithm, RegionType, SparseTensorOperationMode
 from ._kernels import KernelGenerator, offsets_of
 from ._keys import INT32_MAX, CoordinateMapKey, PerAxis, checked_dimension, per_axis
-from ._maps import CoordinateMap, builds_structure
+from ._maps import CoordinateMap, lasting
 from ._runtime import require_tensor
 
 _FORMAT = 1
@@ -52,6 +53,7 @@ class CoordinateManager:
         self._windows: dict[Any, Any] = {}
         self._routes: dict[Any, Any] = {}
 
+    @eager
     def insert_and_map(
         self, coordinates: Tensor, tensor_stride: PerAxis = 1, string_id: str = ""
     ) -> tuple[CoordinateMapKey, tuple[Tensor, Tensor]]:
@@ -71,6 +73,7 @@ class CoordinateManager:
     def size(self, key: CoordinateMapKey) -> int:
         return self._map(key).rows
 
+    @eager
     def stride(self, key: CoordinateMapKey, stride: PerAxis) -> CoordinateMapKey:
         """The key with `stride` times the tensor stride, and the same id. Unless the manager has that map already, it
         is made from the rows rounded down to the new tensor stride."""
@@ -81,14 +84,14 @@ class CoordinateManager:
         found = self._map(key)
         return found.batch_indices.clone(), list(found.sample_rows)
 
-    @builds_structure
+    @eager
     def stride_map(self, in_key: CoordinateMapKey, strided_key: CoordinateMapKey) -> tuple[Tensor, Tensor]:
         """int64: the rows of the first map that have a cell in the second, and those cells."""
         cells = self._map(strided_key).find(self._map(in_key).coordinates, to_cells=True)
         rows = (cells >= 0).nonzero()[:, 0]
         return rows, cells[rows].long()
 
-    @builds_structure
+    @eager
     def kernel_map(
         self,
         in_key: CoordinateMapKey,
@@ -144,7 +147,6 @@ class CoordinateManager:
         self._ids.add(key._id)
         return key
 
-    @builds_structure
     def _insert(
         self,
         coordinates: Tensor,
@@ -159,7 +161,6 @@ class CoordinateManager:
         new, unique_index, inverse = CoordinateMap.inserted(coordinates, stride, map(self._map, parents))
         return self._add(new, None if fresh else string_id), unique_index, inverse
 
-    @builds_structure
     def _strided(self, key: CoordinateMapKey, stride: tuple[int, ...]) -> CoordinateMapKey:
         parent = self._map(key)
         if max(stride) == 1:
@@ -167,13 +168,14 @@ class CoordinateManager:
         strided = CoordinateMapKey._of(coarser(key._stride, stride), key._id)
         return strided if strided in self._maps else self._add(parent.strided(strided._stride), key._id)
 
-    @builds_structure
+    @eager
+    @lasting
     def _subset(self, key: CoordinateMapKey, rows: Tensor) -> CoordinateMapKey:
         """Makes a map of some of another's rows, none of them twice."""
         parent = self._map(key)
         return self._add(CoordinateMap(parent.coordinates.index_select(0, rows), parent.stride, (parent,)), None)
 
-    @builds_structure
+    @eager
     def _union(self, keys: Sequence[CoordinateMapKey]) -> tuple[CoordinateMapKey, list[Tensor]]:
         """Makes the union of some maps, and returns its key and where the rows of each are in it."""
         parts = [self._map(key) for key in keys]
@@ -187,7 +189,7 @@ class CoordinateManager:
         """The map that global pooling takes this one to."""
         return self._origin_of(self._map(key).batch_indices)
 
-    @builds_structure
+    @eager
     def _origin_of(self, batch_column: Tensor) -> CoordinateMapKey:
         """The map with tensor stride 0 and a row `(b, 0, ...)` for each batch index present, ascending."""
         batch = batch_column.int().unique()
@@ -197,7 +199,8 @@ class CoordinateManager:
             self._origins[name] = self._insert(coordinates, (0,) * self.D)[0]
         return self._origins[name]
 
-    @builds_structure
+    @eager
+    @lasting
     def _to(self, device: torch.device) -> CoordinateManager:
         """A copy on another device, with the same keys."""
         state = self.__getstate__()

@@ -16,11 +16,10 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-def builds_structure(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Decorates a function that makes tensors for a manager to keep. Their sizes depend on the data, so a compiler
-    breaks its graph there; and a later training step may save them, so they are never inference tensors."""
+def lasting(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Decorates a function that makes tensors for a manager to keep. A later training step may save them for backward,
+    so they must not be inference tensors."""
 
-    @eager
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         if not torch.is_inference_mode_enabled():
@@ -31,7 +30,7 @@ def builds_structure(function: Callable[_Arguments, _Result]) -> Callable[_Argum
     return call
 
 
-@builds_structure
+@eager
 def distinct_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     """For an int32 matrix: the first of each distinct row, ascending, and each row's number among those. int64."""
     return _native.distinct_rows(rows)
@@ -64,6 +63,7 @@ class CoordinateMap:
         self._sample_rows: list[Tensor] | None = None
 
     @classmethod
+    @lasting
     def inserted(
         cls, coordinates: Tensor, stride: tuple[int, ...], parents: Iterable[CoordinateMap]
     ) -> tuple[CoordinateMap, Tensor | None, Tensor | None]:
@@ -71,11 +71,13 @@ class CoordinateMap:
         distinct, slots, bricks, order, unique_index, inverse = _native.insert_coordinates(coordinates, stride)
         return cls(distinct, stride, parents, Index(slots, bricks, order)), unique_index, inverse
 
+    @lasting
     def strided(self, stride: tuple[int, ...]) -> CoordinateMap:
         """The map of the rows rounded down to multiples of `stride`."""
         coordinates, slots, bricks = _native.stride_coordinates(self.coordinates, stride)
         return CoordinateMap(coordinates, stride, (self,), Index(slots, bricks, None))
 
+    @lasting
     def expanded(self, stride: tuple[int, ...], offsets: Sequence[int], on_grid: bool) -> CoordinateMap:
         """The map of every row plus every offset or, if `on_grid`, of the sums that are multiples of `stride`."""
         coordinates, slots, bricks = _native.expand_coordinates(self.coordinates, stride, offsets, on_grid)
@@ -86,11 +88,13 @@ class CoordinateMap:
         """The rows in spatial order, as int32, or None if they are in it already."""
         return self._indexed().order
 
-    @builds_structure
+    @eager
+    @lasting
     def find(self, queries: Tensor, to_cells: bool = False) -> Tensor:
         """The int32 row equal to each query, or -1. `to_cells` first rounds the queries down to this map's stride."""
         return _native.find_rows(*self._indexed(), self.stride, queries, to_cells)
 
+    @lasting
     def neighbours_of(self, centres: CoordinateMap, offsets: Sequence[int]) -> Tensor:
         """int32 [taps, centres]: this map's row at each offset from each of the centres, in their `order`, or -1."""
         return _native.find_neighbours(*self._indexed(), self.stride, centres.coordinates, centres.order, offsets)
@@ -108,7 +112,8 @@ class CoordinateMap:
     def _indexed(self) -> Index:
         return self._index or self._build_index()
 
-    @builds_structure
+    @eager
+    @lasting
     def _build_index(self) -> Index:
         _, slots, bricks, order, repeats, _ = _native.insert_coordinates(self.coordinates, self.stride)
         if repeats is not None:
@@ -116,7 +121,8 @@ class CoordinateMap:
         self._index = Index(slots, bricks, order)
         return self._index
 
-    @builds_structure
+    @eager
+    @lasting
     def _find_batch_indices(self) -> Tensor:
         if len(self.ancestors) == 1:
             self._batch_indices = self.ancestors[0].batch_indices
@@ -126,7 +132,8 @@ class CoordinateMap:
             self._batch_indices = self.coordinates[:, 0].unique()
         return self._batch_indices
 
-    @builds_structure
+    @eager
+    @lasting
     def _find_sample_rows(self) -> list[Tensor]:
         count = int(self.batch_indices[-1]) + 1 if len(self.batch_indices) else 0
         batch, rows = self.coordinates[:, 0].contiguous().sort(stable=True)

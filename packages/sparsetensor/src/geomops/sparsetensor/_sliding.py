@@ -9,7 +9,6 @@ from torch import Tensor
 from ._kernels import KernelGenerator, offsets_of
 from ._keys import CoordinateMapKey, PerAxis
 from ._manager import CoordinateManager, as_coordinates, coarser, finer
-from ._maps import builds_structure
 from ._network import MinkowskiModuleBase
 from ._sparse_tensor import SparseTensor
 from ._windows import Window
@@ -66,7 +65,6 @@ class SlidingLayer(MinkowskiModuleBase):
             route = routes[name] = self._find_route(input, None)
         return route
 
-    @builds_structure
     def _find_route(self, input: SparseTensor, target: Target) -> Route:
         manager, region = input._manager, self.kernel_generator._region
         key = self._output_key(manager, input._key) if target is None else self._target_key(input, target)

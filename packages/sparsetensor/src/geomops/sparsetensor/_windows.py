@@ -8,7 +8,7 @@ from torch import Tensor
 from ._engine import NeighbourTable, table_of
 from ._groups import Groups
 from ._kernels import Offsets, Region, offsets_of
-from ._maps import CoordinateMap, builds_structure
+from ._maps import CoordinateMap, lasting
 from ._window_ops import Direction
 
 
@@ -28,20 +28,34 @@ class Window:
 
     def table(self) -> NeighbourTable:
         """For the convolution engine."""
-        return self._build_table() if self._table is None else self._table
+        if self._table is None:
+            self._table = table_of(
+                self._entries(),
+                self.fine.rows,
+                self.coarse.order,
+                input_order=self.fine.order,
+                mirrored=self._is_mirrored(),
+            )
+        return self._table
 
     def ahead(self, mean: bool = False) -> Direction:
         """For a channel-wise op from `fine` to `coarse`."""
-        counts = (self._build_counts() if self._counts is None else self._counts) if mean else None
-        return Direction(self._entries(), self.coarse.order, counts)
+        if mean and self._counts is None:
+            self._counts = self._count_neighbours()
+        return Direction(self._entries(), self.coarse.order, self._counts if mean else None)
 
     def back(self) -> Direction:
         """For a channel-wise op from `coarse` to `fine`."""
-        return Direction(self._build_back() if self._back is None else self._back, self.fine.order)
+        if self._back is None:
+            opposite = self._offsets().opposite
+            self._back = self._entries() if self._is_mirrored() else self.coarse.neighbours_of(self.fine, opposite)
+        return Direction(self._back, self.fine.order)
 
     def cells(self) -> Groups:
         """The rows of `fine`, grouped by the row of `coarse` that each rounds down to."""
-        return self._build_cells() if self._cells is None else self._cells
+        if self._cells is None:
+            self._cells = Groups(self.coarse.find(self.fine.coordinates, to_cells=True), self.coarse.rows)
+        return self._cells
 
     def _offsets(self) -> Offsets:
         return offsets_of(self._region, self.fine.stride)
@@ -51,32 +65,11 @@ class Window:
         return self.fine is self.coarse and self._offsets().symmetric
 
     def _entries(self) -> Tensor:
-        return self._build_entries() if self._neighbours is None else self._neighbours
-
-    @builds_structure
-    def _build_entries(self) -> Tensor:
-        self._neighbours = self.fine.neighbours_of(self.coarse, self._offsets().flat)
+        if self._neighbours is None:
+            self._neighbours = self.fine.neighbours_of(self.coarse, self._offsets().flat)
         return self._neighbours
 
-    @builds_structure
-    def _build_table(self) -> NeighbourTable:
-        fine, order = self.fine, self.coarse.order
-        self._table = table_of(self._entries(), fine.rows, order, input_order=fine.order, mirrored=self._is_mirrored())
-        return self._table
-
-    @builds_structure
-    def _build_back(self) -> Tensor:
-        mirrored = self._is_mirrored()
-        self._back = self._entries() if mirrored else self.coarse.neighbours_of(self.fine, self._offsets().opposite)
-        return self._back
-
-    @builds_structure
-    def _build_counts(self) -> Tensor:
+    @lasting
+    def _count_neighbours(self) -> Tensor:
         counts, order = (self._entries() >= 0).sum(0, dtype=torch.int32), self.coarse.order
-        self._counts = counts if order is None else torch.empty_like(counts).index_copy_(0, order.long(), counts)
-        return self._counts
-
-    @builds_structure
-    def _build_cells(self) -> Groups:
-        self._cells = Groups(self.coarse.find(self.fine.coordinates, to_cells=True), self.coarse.rows)
-        return self._cells
+        return counts if order is None else torch.empty_like(counts).index_copy_(0, order.long(), counts)

@@ -55,6 +55,8 @@ struct StoredCell {
 // The cell `above` levels up that holds this one.
 GEOMOPS_HD Cell ancestor(Cell cell, int above) { return {cell.x >> above, cell.y >> above, cell.z >> above}; }
 
+GEOMOPS_HD Cell operator+(Cell a, Cell b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }
+
 GEOMOPS_HD bool operator==(Cell a, Cell b) { return a.x == b.x && a.y == b.y && a.z == b.z; }
 
 // The Morton code of the low `level` bits of each coordinate.

@@ -119,8 +119,8 @@ struct LinkNodes {
   }
 };
 
-// The first threads write a root each. The others climb from a node to find its cell, and write its children's.
-struct WriteCells {
+// The first threads write a root each. The others climb from a node that has a byte, to find its cell.
+struct WriteParents {
   Forest forest;
   const Link* links;
   StoredCell* cells;
@@ -129,18 +129,31 @@ struct WriteCells {
     if (task < forest.items.size) return cells[forest.items[task].first_node] = Cell{0, 0, 0};
     const int byte = static_cast<int>(task - forest.items.size);
     const Item& item = forest.item_of(byte);
-    const Children children = forest.octree(item).children(byte - item.first_byte);
     uint64_t code = 0;
     for (int node = byte - item.first_byte, shift = 0; node > 0; shift += 3) {
       const Link link = links[item.first_byte + node];
       code |= uint64_t{static_cast<uint32_t>(link.octant)} << shift;
       node = link.parent;
     }
-    const Cell cell = from_morton(code);
-    StoredCell* next = cells + item.first_node + children.first;
-    GEOMOPS_UNROLL
-    for (int j = 0; j < 8; ++j) {
-      if (children.has(j)) *next++ = cell.child(j);
+    if (byte > item.first_byte) cells[item.first_node + (byte - item.first_byte)] = from_morton(code);
+  }
+};
+
+// On CUDA a byte is shared by eight threads, so that a warp's stores are adjacent.
+struct WriteLeaves {
+  static constexpr int kSharers = std::is_same_v<Backend, Cuda> ? 8 : 1;
+  Forest forest;
+  StoredCell* cells;
+
+  GEOMOPS_HD void operator()(int64_t task) const {
+    const int byte = static_cast<int>(task / kSharers);
+    const Item& item = forest.item_of(byte);
+    const int node = byte - item.first_byte;
+    if (node < item.levels.starts[forest.depth - 1]) return;
+    const StoredCell parent = cells[item.first_node + node];
+    const Children children = forest.octree(item).children(node);
+    for (int j = task % kSharers; j < 8; j += kSharers) {
+      if (children.has(j)) cells[item.first_node + children[j]] = Cell{parent.x, parent.y, parent.z}.child(j);
     }
   }
 };
@@ -178,7 +191,8 @@ Tensor Decoding<Backend>::generate_points(const Backend& on, const Tensor& octre
   const Scratch<Link> links(on, batch.bytes);
   parallel_for(on, batch.bytes, LinkNodes{forest, links.data()});
   Tensor cells = empty(on, Dtype::int16, {batch.nodes, 3});
-  parallel_for(on, batch.items.size() + batch.bytes, WriteCells{forest, links.data(), cells.as<StoredCell>()});
+  parallel_for(on, batch.items.size() + batch.bytes, WriteParents{forest, links.data(), cells.as<StoredCell>()});
+  parallel_for(on, int64_t{batch.bytes} * WriteLeaves::kSharers, WriteLeaves{forest, cells.as<StoredCell>()});
   return cells;
 }
 

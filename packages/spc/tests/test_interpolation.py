@@ -89,7 +89,7 @@ def test_derivatives_up_to_the_fourth(field, assert_matches):
     feats = field.feats(3)
     actual, expected = derivatives(spc.unbatched_interpolate_trilinear), derivatives(reference.interpolate_trilinear)
     for pair in zip(actual, expected, strict=True):
-        assert_matches(*pair, 1e-9)
+        assert_matches(*pair, 1e-11)
 
 
 @pytest.mark.parametrize(("rows", "samples", "channels"), [(0, 2, 4), (6, 0, 4), (6, 2, 0)])

@@ -118,7 +118,8 @@ def trinkets(levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 def trilinear_coeffs(coords: Tensor, points: Tensor, level: int) -> Tensor:
     t = (2**level * (coords / 2 + 0.5) - points)[..., None, :]
-    return torch.where(_CORNERS.to(coords.device) == 1, t, 1 - t).prod(-1)
+    x, y, z = torch.where(_CORNERS.to(coords.device) == 1, t, 1 - t).unbind(-1)
+    return x * y * z
 
 
 def interpolate_trilinear(

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import weakref
 
 import pytest
 import torch
@@ -12,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import geomops.sparsetensor as ME
-from geomops.sparsetensor import _fused_norm
+from geomops.sparsetensor import _fused_block
 from geomops.sparsetensor.modules.resnet_block import BasicBlock, Bottleneck
 
 pytestmark = pytest.mark.parametrize("kind", [BasicBlock, Bottleneck])
@@ -125,12 +124,15 @@ def test_a_plain_block_is_fused(kind, device, monkeypatch, training):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_autocast(kind, device, assert_matches, dtype):
     block, x = _block(kind, device, dtype=torch.float32), _input(device, dtype=dtype)
-    with torch.autocast(device.type, torch.bfloat16):
-        out, expected = block(x).F, _one_by_one(block, x).F
-    assert out.dtype == expected.dtype == torch.bfloat16
-    assert_matches(out, expected)
-    out.sum().backward()
-    assert all(each.grad.dtype == torch.float32 for each in block.parameters())
+    twin, results = copy.deepcopy(block), []
+    for call, each in ((_whole, block), (_one_by_one, twin)):
+        with torch.autocast(device.type, torch.bfloat16):
+            results.append(call(each, x).F)
+        results[-1].float().square().sum().backward()
+    assert results[0].dtype == results[1].dtype == torch.bfloat16
+    assert_matches(*results)
+    for actual, expected in zip(block.parameters(), twin.parameters(), strict=True):
+        assert_matches(actual.grad, expected.grad, 0.05)
 
 
 def test_no_rows(kind, device, assert_same):
@@ -170,6 +172,10 @@ CHANGES = {
     "relu hook": lambda block, norm: block.relu.register_forward_hook(_doubled),
     "inner relu hook": lambda block, norm: block.relu.module.register_forward_hook(_doubled),
     "convolution hook": lambda block, norm: block.conv2.register_forward_hook(_doubled),
+    "convolution bias": lambda block, norm: setattr(
+        block.conv1, "bias", nn.Parameter(torch.ones(1, block.conv1.out_channels))
+    ),
+    "no norm": lambda block, norm: setattr(block, "norm1", nn.Identity()),
     "backward hook": lambda block, norm: (
         setattr(block.relu.module, "inplace", False),
         block.norm1.bn.register_full_backward_hook(lambda _, grads, __: (grads[0] * 2,)),
@@ -233,18 +239,69 @@ def test_pickles_and_inference_mode(kind, device, assert_same):
 @pytest.fixture(params=["kept", "recomputed"])
 def hidden(request, monkeypatch):
     if request.param == "recomputed":
-        monkeypatch.setattr(_fused_norm, "_RECOMPUTED_BYTES", 0)
+        monkeypatch.setattr(_fused_block, "_RECOMPUTED_BYTES", 0)
     return request.param
 
 
-def test_a_large_hidden_result_is_freed_and_made_again(kind, device, assert_same, hidden):
-    block, x, held = _block(kind, device), _input(device), []
+def test_a_large_hidden_result_is_made_again(kind, device, assert_same, hidden):
+    block, x, saved = _block(kind, device), _input(device), []
     assert_same(copy.deepcopy(block), x)
-    block.conv2.register_forward_pre_hook(lambda _, inputs: held.append(weakref.ref(inputs[0].F.untyped_storage())))
-    out = block(x)
-    assert (held[0]() is None) == (hidden == "recomputed")
-    first, second = (torch.autograd.grad(out.F.sum(), block.conv2.kernel, retain_graph=True)[0] for _ in range(2))
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(len(each)) or each, lambda each: each):
+        out = block(x).F
+    depth = 3 if kind is Bottleneck else 2
+    assert saved.count(len(x)) == 2 + depth + (depth - 1) * (hidden == "kept")
+    first, second = (torch.autograd.grad(out.sum(), block.conv2.kernel, retain_graph=True)[0] for _ in range(2))
     assert torch.equal(first, second)
+
+
+@pytest.mark.parametrize("frozen", ["input", "conv1", "conv2", "norm1"])
+def test_some_gradients_are_not_wanted(kind, device, assert_same, hidden, frozen):
+    block = _block(kind, device, 2)
+    if frozen != "input":
+        getattr(block, frozen).requires_grad_(False)
+    assert_same(block, _input(device), input_gradient=frozen != "input")
+
+
+def test_gradcheck_of_a_block_that_is_used_twice(kind, device):
+    block, x = _block(kind, device), _input(device, 5)
+    inputs = x.F.requires_grad_(), block.norm1.bn.weight
+
+    def call(features, _):
+        return block(block(_on(x, features))).F
+
+    assert torch.autograd.gradcheck(call, inputs, check_batched_grad=True, fast_mode=True)
+    plain, differentiable = (
+        torch.autograd.grad(call(*inputs).sum(), inputs, create_graph=each) for each in (False, True)
+    )
+    torch.testing.assert_close(plain, differentiable)
+
+
+def test_a_changed_kernel_is_noticed(kind, device):
+    block = _block(kind, device)
+    out = block(_input(device)).F
+    with torch.no_grad():
+        block.conv2.kernel += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+
+
+def test_a_shortcut_that_writes_to_its_input(kind, device, assert_matches):
+    block, x = _block(kind, device).eval(), _input(device)
+    block.downsample = nn.Sequential(ME.MinkowskiReLU(inplace=True))
+    with torch.no_grad():
+        assert_matches(block(_on(x, x.F.clone())).F, _one_by_one(block, x).F)
+
+
+def test_bad_input(kind, device):
+    block, x = _block(kind, device), _input(device)
+    with pytest.raises(TypeError, match="expected a SparseTensor"):
+        block(x.F)
+    with pytest.raises(ValueError, match="expected in_channels"):
+        block(_on(x, x.F[:, 1:]))
+    with pytest.raises(ValueError, match="float32"):
+        block(_on(x, x.F.float()))
+    with pytest.raises(ValueError, match="dimension"):
+        block(ME.SparseTensor(x.F, x.C[:, :2]))
 
 
 def test_second_derivatives(kind, device, assert_same, hidden):

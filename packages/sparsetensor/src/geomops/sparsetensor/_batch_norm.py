@@ -30,8 +30,8 @@ class MinkowskiBatchNorm(nn.Module):
         require_featured(input)
         bn, features = self.bn, input._features
         # With nothing to fuse, torch's kernel does as well on the CPU.
-        if features.is_cuda and not _fused_norm.is_watched() and _fused_norm.can_fuse(bn, features):
-            return input._like(_fused_norm.batch_norm(bn, features, False))
+        if features.is_cuda and (out := _fused_norm.batch_norm(bn, features)) is not None:
+            return input._like(out)
         if isinstance(bn, nn.BatchNorm1d) and bn.num_features not in (0, features.shape[1]):  # a lazy one has 0
             raise ValueError(f"input has {features.shape[1]} channels, expected num_features, {bn.num_features}")
         return input._like(bn(features))

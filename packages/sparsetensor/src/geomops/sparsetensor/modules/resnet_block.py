@@ -1,16 +1,15 @@
-"""Residual blocks. Each norm shares a kernel with the add and the ReLU after it, unless the difference could show."""
+"""Residual blocks. Each runs as one fused step, unless the difference could show: see ``_fused_block``."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import nn
 
-from .. import _fused_norm
+from .. import _fused_block
 from .._batch_norm import MinkowskiBatchNorm
 from .._convolution import MinkowskiConvolution
-from .._fused_norm import can_fuse, is_plain, is_readable, is_watched
 from .._nonlinearities import MinkowskiReLU
 from .._sparse_tensor import SparseTensor
 
@@ -42,9 +41,7 @@ class BasicBlock(nn.Module):
         self.downsample = downsample
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        steps = _Steps(self.relu)
-        out = steps.norm_relu_convolve(self.conv1(x), self.norm1, self.conv2)
-        return steps.norm_add_relu(out, self.norm2, x, self.downsample)
+        return _forward(x, ((self.conv1, self.norm1), (self.conv2, self.norm2)), self.relu, self.downsample)
 
 
 class Bottleneck(nn.Module):
@@ -74,67 +71,22 @@ class Bottleneck(nn.Module):
         self.downsample = downsample
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        steps = _Steps(self.relu)
-        out = steps.norm_relu_convolve(self.conv1(x), self.norm1, self.conv2)
-        out = steps.norm_relu_convolve(out, self.norm2, self.conv3)
-        return steps.norm_add_relu(out, self.norm3, x, self.downsample)
+        layers = (self.conv1, self.norm1), (self.conv2, self.norm2), (self.conv3, self.norm3)
+        return _forward(x, layers, self.relu, self.downsample)
 
 
-class _Steps:
-    """What lies between a block's convolutions, for one call of the block."""
-
-    __slots__ = ("fusing", "relu")
-
-    def __init__(self, relu: Any) -> None:
-        self.relu = relu
-        self.fusing = (
-            not is_watched() and is_plain(relu, MinkowskiReLU) and is_plain(relu._modules.get("module"), nn.ReLU)
-        )
-
-    def _fusable_bn(self, input: SparseTensor, norm: Any) -> nn.Module | None:
-        """The torch module in `norm`, if one kernel may stand in for it and for the ReLU."""
-        if self.fusing and is_plain(norm, MinkowskiBatchNorm) and type(input) is SparseTensor:
-            bn = norm._modules.get("bn")
-            if can_fuse(bn, input._features):
-                return bn
-        return None
-
-    def norm_relu_convolve(self, input: SparseTensor, norm: nn.Module, convolution: nn.Module) -> SparseTensor:
-        bn = self._fusable_bn(input, norm)
-        if bn is None:
-            return convolution(self.relu(norm(input)))
-        hidden = _fused_norm.batch_norm(bn, input._features, True)
-        out = convolution(input._like(hidden))
-        if hidden.requires_grad:
-            _fused_norm.recompute_in_backward(hidden, out._features)
-        return out
-
-    def norm_add_relu(
-        self, input: SparseTensor, norm: nn.Module, x: SparseTensor, downsample: nn.Module | None
-    ) -> SparseTensor:
-        bn = self._fusable_bn(input, norm)
-        out = norm(input) if bn is None else input
+def _forward(
+    x: SparseTensor, layers: Sequence[tuple[nn.Module, nn.Module]], relu: nn.Module, downsample: nn.Module | None
+) -> SparseTensor:
+    residual = None
+    if plan := _fused_block.plan(x, layers, relu, downsample):
         residual = x if downsample is None else downsample(x)
-        if bn is not None:
-            if _can_add(out, residual, bn.training):
-                return out._like(_fused_norm.batch_norm(bn, out._features, True, residual._features))
-            out = norm(out)
-        elif (
-            self.fusing and type(norm) is nn.Identity and _can_add(out, residual, False) and is_readable(out._features)
-        ):
-            return out._like(_fused_norm.add_and_relu(out._features, residual._features))  # the norm was folded
-        out += residual
-        return self.relu(out)
-
-
-def _can_add(input: SparseTensor, residual: SparseTensor, with_gradient: bool) -> bool:
-    if type(residual) is not SparseTensor or residual._manager is not input._manager:
-        return False
-    features, added = input._features, residual._features
-    return (
-        (residual._key is input._key or residual._key == input._key)
-        and added.dtype is features.dtype
-        and added.shape == features.shape
-        and is_readable(added)
-        and (with_gradient or not (torch.is_grad_enabled() and (added.requires_grad or features.requires_grad)))
-    )
+        if (result := plan.run(x._features, residual)) is not None:
+            return result
+    out = x
+    for number, (convolution, norm) in enumerate(layers):
+        out = norm(convolution(relu(out) if number else out))
+    if residual is None:
+        residual = x if downsample is None else downsample(x)
+    out += residual
+    return relu(out)

@@ -33,7 +33,8 @@ def _reverse_table(neighbours: Tensor, order: Tensor | None, input_rows: int, in
 @_library.op("plan_table(Tensor neighbours, Tensor? order) -> Tensor", _native.plan_table)
 def _plan_table(neighbours: Tensor, order: Tensor | None) -> Tensor:
     taps, tiles = neighbours.shape[0], (neighbours.shape[1] + _PLAN_TILE - 1) // _PLAN_TILE
-    return neighbours.new_empty(tiles * (_PLAN_TILE * (taps + 1) + _PLAN_TILE // _PLAN_BAND) * neighbours.is_cuda)
+    size = tiles * (_PLAN_TILE * (taps + 1) + _PLAN_TILE // _PLAN_BAND)
+    return neighbours.new_empty(size if neighbours.is_cuda else 0)
 
 
 # Both products take the table in both directions, since each one's gradient needs the other direction.
@@ -46,7 +47,9 @@ _NO_TABLE = None, None, None, False
 
 def _run_convolve(features: Tensor, weight: Tensor, bias: Tensor | None, *tables: Any) -> Tensor:
     neighbours, order, plan, flipped = tables[:4]
-    return _native.convolve(features, weight, bias, neighbours, order, plan, flipped, takes_tf32(features), architecture)
+    return _native.convolve(
+        features, weight, bias, neighbours, order, plan, flipped, takes_tf32(features), architecture
+    )
 
 
 @_library.op(f"convolve(Tensor features, Tensor weight, Tensor? bias, {_TABLES}) -> Tensor", _run_convolve)
@@ -65,12 +68,10 @@ def _weight_gradient(features: Tensor, grad: Tensor, wide: bool, neighbours: Ten
     return features.new_empty(shape, dtype=torch.float32 if wide else features.dtype)
 
 
-def _features_gradient(grad: Tensor, weight: Tensor, input_rows: int, tables: tuple[Any, ...]) -> Tensor:
-    ahead, back = tables[:4], tables[4:]
-    if back[0] is None:
-        back = _reverse_table(ahead[0], ahead[1], input_rows, None), None, None, ahead[3]
-    gradient: Tensor = _convolve(grad, weight.mT, None, *back, *ahead)
-    return gradient
+def _reversed(tables: tuple[Any, ...], input_rows: int) -> tuple[Any, ...]:
+    if tables[4] is None:
+        return _reverse_table(tables[0], tables[1], input_rows, None), None, None, tables[3], *tables[:4]
+    return tables[4:] + tables[:4]
 
 
 # The tables are kept as attributes: one made under inference_mode could not go through save_for_backward.
@@ -89,12 +90,18 @@ class _Convolve(Function):
         features, weight = ctx.saved_tensors
         tables, input_rows, weight_dtype, bias = ctx.kept
         needs = ctx.needs_input_grad
-        return (
-            _features_gradient(grad, weight, input_rows, tables) if needs[0] else None,
-            _weight_gradient(features, grad, weight_dtype is torch.float32, *tables) if needs[1] else None,
-            grad.sum(0, dtype=bias[1]).view(bias[0]) if needs[2] else None,
-            *(None,) * len(tables),
-        )
+        plain = _convolve.goes_back_plainly(ctx, grad)
+        gradients: list[Tensor | None] = [None] * len(needs)
+        if needs[0]:
+            gradients[0] = (_run_convolve if plain else _convolve)(
+                grad, weight.mT, None, *_reversed(tables, input_rows)
+            )
+        if needs[1]:
+            wide = weight_dtype is torch.float32
+            gradients[1] = (_run_weight_gradient if plain else _weight_gradient)(features, grad, wide, *tables)
+        if needs[2]:
+            gradients[2] = grad.sum(0, dtype=bias[1]).view(bias[0])
+        return tuple(gradients)
 
 
 @_weight_gradient.differentiate_with
@@ -111,7 +118,7 @@ class _WeightGradient(Function):
         features, grad = ctx.saved_tensors
         needs = ctx.needs_input_grad
         return (
-            _features_gradient(grad, weight, features.shape[0], ctx.tables) if needs[0] else None,
+            _convolve(grad, weight.mT, None, *_reversed(ctx.tables, features.shape[0])) if needs[0] else None,
             _convolve(features, weight, None, *ctx.tables) if needs[1] else None,
             *(None,) * (1 + len(ctx.tables)),
         )
@@ -120,21 +127,30 @@ class _WeightGradient(Function):
 class _Direction:
     """A table read one way, whose parts are built on first use. Its opposite and it do not refer to each other."""
 
-    __slots__ = ("neighbours", "order", "plan", "rows")
+    __slots__ = ("neighbours", "order", "plan", "rows", "uses")
 
     def __init__(self, neighbours: Tensor | None, order: Tensor | None, rows: int) -> None:
         self.neighbours, self.order, self.rows = neighbours, order, rows
         self.plan: Tensor | None = None
+        self.uses = 0  # calls made without a plan
 
     def filled(self, opposite: _Direction) -> Tensor:
         if self.neighbours is None:
             self.neighbours = _reverse_table(opposite.neighbours, opposite.order, self.rows, self.order)
         return self.neighbours
 
-    def prepare(self, opposite: _Direction, planned: bool) -> None:
-        neighbours = self.filled(opposite)
-        if planned and self.plan is None:
-            self.plan = _plan_table(neighbours, self.order)
+    def prepare(self, opposite: _Direction) -> None:
+        if self.plan is None:
+            self.plan = _plan_table(self.filled(opposite), self.order)
+
+    def prepare_for(self, opposite: _Direction, features: Tensor, taps: int, inputs: int, outputs: int) -> None:
+        """Builds only what such a layer gains from."""
+        self.filled(opposite)
+        wanted = _native.wants_plan(features.element_size(), self.rows, taps, inputs, outputs, self.uses)
+        # A plan made while a CUDA graph is captured would hold nothing until the graph's first replay.
+        if wanted and not (features.is_cuda and torch.cuda.is_current_stream_capturing()):
+            self.prepare(opposite)
+        self.uses += 1
 
 
 class NeighbourTable:
@@ -217,8 +233,8 @@ class NeighbourTable:
 
     def prepared(self) -> NeighbourTable:
         """Builds now whatever a later call would build, and returns this table."""
-        self._ahead.prepare(self._back, planned=True)
-        self._back.prepare(self._ahead, planned=True)
+        self._ahead.prepare(self._back)
+        self._back.prepare(self._ahead)
         return self
 
     def to(self, device: torch.device | str | int) -> NeighbourTable:
@@ -311,11 +327,11 @@ def convolve(features: Tensor, weight: Tensor, table: NeighbourTable, bias: Tens
         features = features.to(torch.get_autocast_dtype(kind))
 
     if ahead.plan is None:
-        ahead.prepare(back, _native.follows_plan(features.element_size(), shape[1], shape[2]))
+        ahead.prepare_for(back, features, *shape)
     behind: tuple[Any, ...] = _NO_TABLE
     if features.requires_grad and torch.is_grad_enabled():
         if back.plan is None:
-            back.prepare(ahead, _native.follows_plan(features.element_size(), shape[2], shape[1]))
+            back.prepare_for(ahead, features, shape[0], shape[2], shape[1])
         behind = back.neighbours, back.order, back.plan, table._back_flipped
     out: Tensor = _convolve(features, weight, bias, ahead.neighbours, ahead.order, ahead.plan, table._flipped, *behind)
     return out

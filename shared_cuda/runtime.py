@@ -114,6 +114,12 @@ class Op:
         """Calls the op from its Function's forward, without asking again whether anything is watching."""
         return self._kernel(*args) if type(ctx) is self._plain_context else self.registered(*args)
 
+    def goes_back_plainly(self, ctx: Any, grad: Tensor) -> bool:
+        """Whether a backward pass may call kernels itself: its forward was plain, and nothing has begun to watch."""
+        if type(ctx) is not self._plain_context or type(grad) is not Tensor or torch.is_grad_enabled():
+            return False
+        return not (is_compiling() or _in_forward_mode() or _is_wrapped(grad) or grad.is_neg() or _is_lazy_zero(grad))
+
     def __call__(self, *args: Any) -> Any:
         if is_compiling() or has_torch_function(args) or _is_tracing() or _is_profiling() or _in_forward_mode():
             return self.registered(*args)

@@ -28,11 +28,11 @@ struct Entries {
 
 }  // namespace geomops::conv
 
-#define GEOMOPS_DEF_CONVOLUTION(module)                                                                              \
-  GEOMOPS_DEF(module, ::geomops::conv::Entries, reverse_table, "neighbours", "order", "input_rows", "input_order");  \
-  GEOMOPS_DEF(module, ::geomops::conv::Entries, plan_table, "neighbours", "order");                                  \
+#define GEOMOPS_DEF_CONVOLUTION(module)                                                                               \
+  GEOMOPS_DEF(module, ::geomops::conv::Entries, reverse_table, "neighbours", "order", "input_rows", "input_order");   \
+  GEOMOPS_DEF(module, ::geomops::conv::Entries, plan_table, "neighbours", "order");                                   \
   GEOMOPS_DEF(module, ::geomops::conv::Entries, convolve, "features", "weight", "bias", "the table", "order", "plan", \
-              "flipped", "tf32", "architecture");                                                                    \
+              "flipped", "tf32", "architecture");                                                                     \
   GEOMOPS_DEF(module, ::geomops::conv::Entries, weight_gradient, "features", "grad", "the table", "order", "flipped", \
-              "wide", "tf32", "architecture");                                                                       \
-  module.def("follows_plan", &::geomops::conv::follows_plan)
+              "wide", "tf32", "architecture");                                                                        \
+  module.def("wants_plan", &::geomops::conv::wants_plan)

@@ -85,6 +85,7 @@ Tensor Entries<Backend>::convolve(const Backend& on, const Tensor& features, con
                                   [[maybe_unused]] int architecture) {
   const Table table = detail::table_of(neighbours, order, flipped);
   require_axes(features, "features", 2);
+  detail::require_floating(features, "features");
   require(weight.shape.axes == 3 && weight.shape[0] == table.taps && weight.shape[1] == features.columns(),
           "weight has shape ", weight.shape, ", expected [", table.taps, ", ", features.columns(),
           ", outputs]: the table's taps and the features' channels");

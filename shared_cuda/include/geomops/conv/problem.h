@@ -79,9 +79,18 @@ struct Allowance {
   int architecture;  // the newest whose kernels may run, so that one chip can test those of older ones
 };
 
-// Narrow 16-bit layers read the table as it is. The other fast kernels on CUDA follow a plan (see plan.cuh).
-constexpr bool follows_plan(int element_bytes, int64_t inputs, int64_t outputs) {
-  return element_bytes == 4 || (element_bytes == 2 && (inputs > 32 || outputs > 64));
+// Whether forward_direct.cuh takes a layer: its weights fit in shared memory, and its table has a whole run of rows.
+constexpr bool is_narrow(int element_bytes, int64_t rows, int64_t taps, int64_t inputs, int64_t outputs) {
+  const int64_t padded_inputs = inputs > 16 ? 32 : inputs > 8 ? 16 : 8;
+  return element_bytes == 2 && inputs <= 32 && outputs <= 64 && taps * padded_inputs <= 1024 && rows >= 32;
+}
+
+// Whether it is time to make a table's plan (see plan.cuh), after `uses` calls without. Most fast kernels on CUDA need
+// one. For a large narrow layer it costs what it saves in three calls, so it is made once the table has seen as many.
+constexpr bool wants_plan(int element_bytes, int64_t rows, int64_t taps, int64_t inputs, int64_t outputs,
+                          int64_t uses) {
+  if (!is_narrow(element_bytes, rows, taps, inputs, outputs)) return element_bytes < 8;
+  return inputs > 16 && rows > 100000 && uses >= 3;
 }
 
 }  // namespace geomops::conv

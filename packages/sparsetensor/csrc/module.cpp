@@ -1,0 +1,39 @@
+#include "geomops/bind/module.h"
+
+#include "batch_norm.h"
+#include "geomops/conv/entries.h"
+#include "groups.h"
+#include "maps.h"
+#include "products.h"
+#include "windows.h"
+
+PYBIND11_MODULE(_native, module) {
+  using namespace geomops::sparsetensor;
+  geomops::bind::initialise(module);
+  GEOMOPS_DEF_CONVOLUTION(module);
+  GEOMOPS_DEF(module, Indexing, insert_coordinates, "coordinates", "stride");
+  GEOMOPS_DEF(module, Indexing, distinct_rows, "rows");
+  GEOMOPS_DEF(module, Indexing, stride_coordinates, "coordinates", "stride");
+  GEOMOPS_DEF(module, Indexing, expand_coordinates, "coordinates", "stride", "offsets", "on_grid");
+  GEOMOPS_DEF(module, Lookup, find_rows, "the coordinate map", "bricks", "order", "stride", "the query", "to_cells");
+  GEOMOPS_DEF(module, Lookup, find_neighbours, "the coordinate map", "bricks", "order", "stride", "the other map",
+              "centre_order", "offsets");
+  GEOMOPS_DEF(module, Windows, window_sum, "features", "its coordinate map", "order", "kernel", "bias", "input_counts",
+              "output_counts");
+  GEOMOPS_DEF(module, Windows, window_products, "features", "the gradient", "neighbours", "order");
+  GEOMOPS_DEF(module, Windows, window_max, "features", "its coordinate map", "order", "with_winners");
+  GEOMOPS_DEF(module, Windows, window_select, "the gradient", "winners", "neighbours", "order", "reversed");
+  GEOMOPS_DEF(module, BatchNorm, normalize, "input", "residual", "running_mean", "running_var", "weight", "bias", "eps",
+              "relu");
+  GEOMOPS_DEF(module, BatchNorm, batch_norm, "input", "residual", "weight", "bias", "running_mean", "running_var",
+              "num_batches_tracked", "momentum", "eps", "relu");
+  GEOMOPS_DEF(module, BatchNorm, batch_norm_gradients, "grad", "input", "statistics", "weight", "bias", "out", "eps");
+  GEOMOPS_DEF(module, Groups, sort_groups, "index", "size");
+  GEOMOPS_DEF(module, Groups, group_sum, "features", "index", "layout", "mean");
+  GEOMOPS_DEF(module, Groups, group_gather, "features", "index", "layout", "mean");
+  GEOMOPS_DEF(module, Groups, group_max, "features", "index", "layout");
+  GEOMOPS_DEF(module, Groups, route_to_winners, "features", "index", "winners");
+  GEOMOPS_DEF(module, Products, sparse_product, "features", "rows", "cols", "weights", "size");
+  GEOMOPS_DEF(module, Products, term_dots, "left", "right", "rows", "cols");
+  GEOMOPS_DEF(module, Corners, cell_corners, "query", "stride", "wide");
+}

@@ -1,0 +1,116 @@
+from collections.abc import Sequence
+
+from torch import Tensor
+
+cuda_architectures: str
+
+def reverse_table(
+    neighbours: Tensor, order: Tensor | None, input_rows: int, input_order: Tensor | None, /
+) -> Tensor: ...
+def plan_table(neighbours: Tensor, order: Tensor | None, /) -> Tensor: ...
+def convolve(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    neighbours: Tensor,
+    order: Tensor | None,
+    plan: Tensor | None,
+    flipped: bool,
+    tf32: bool,
+    architecture: int,
+    /,
+) -> Tensor: ...
+def weight_gradient(
+    features: Tensor,
+    grad: Tensor,
+    neighbours: Tensor,
+    order: Tensor | None,
+    flipped: bool,
+    wide: bool,
+    tf32: bool,
+    architecture: int,
+    /,
+) -> Tensor: ...
+def wants_plan(element_bytes: int, rows: int, taps: int, inputs: int, outputs: int, uses: int, /) -> bool: ...
+def insert_coordinates(
+    coordinates: Tensor, stride: Sequence[int], /
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor | None]: ...
+def distinct_rows(rows: Tensor, /) -> tuple[Tensor, Tensor]: ...
+def stride_coordinates(coordinates: Tensor, stride: Sequence[int], /) -> tuple[Tensor, Tensor, Tensor]: ...
+def expand_coordinates(
+    coordinates: Tensor, stride: Sequence[int], offsets: Sequence[int], on_grid: bool, /
+) -> tuple[Tensor, Tensor, Tensor]: ...
+def find_rows(
+    slots: Tensor, bricks: Tensor, order: Tensor | None, stride: Sequence[int], queries: Tensor, to_cells: bool, /
+) -> Tensor: ...
+def find_neighbours(
+    slots: Tensor,
+    bricks: Tensor,
+    order: Tensor | None,
+    stride: Sequence[int],
+    centres: Tensor,
+    centre_order: Tensor | None,
+    offsets: Sequence[int],
+    /,
+) -> Tensor: ...
+def window_sum(
+    rows: Tensor,
+    neighbours: Tensor,
+    order: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    input_counts: Tensor | None,
+    output_counts: Tensor | None,
+    /,
+) -> Tensor: ...
+def window_products(rows: Tensor, others: Tensor, neighbours: Tensor, order: Tensor | None, /) -> Tensor: ...
+def window_max(
+    rows: Tensor, neighbours: Tensor, order: Tensor | None, with_winners: bool, /
+) -> tuple[Tensor, Tensor]: ...
+def window_select(
+    rows: Tensor, winners: Tensor, neighbours: Tensor, order: Tensor | None, reversed: bool, /
+) -> Tensor: ...
+def normalize(
+    input: Tensor,
+    residual: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    relu: bool,
+    /,
+) -> Tensor: ...
+def batch_norm(
+    input: Tensor,
+    residual: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    running_mean: Tensor,
+    running_variance: Tensor,
+    batches: Tensor,
+    momentum: float,
+    eps: float,
+    relu: bool,
+    /,
+) -> tuple[Tensor, Tensor]: ...
+def batch_norm_gradients(
+    grad: Tensor,
+    input: Tensor,
+    statistics: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    out: Tensor | None,
+    eps: float,
+    /,
+) -> tuple[Tensor, Tensor | None, Tensor, Tensor]: ...
+def sort_groups(index: Tensor, size: int, /) -> Tensor: ...
+def group_sum(rows: Tensor, index: Tensor, layout: Tensor, mean: bool, /) -> Tensor: ...
+def group_gather(values: Tensor, index: Tensor, layout: Tensor | None, mean: bool, /) -> Tensor: ...
+def group_max(rows: Tensor, index: Tensor, layout: Tensor, /) -> tuple[Tensor, Tensor]: ...
+def route_to_winners(values: Tensor, index: Tensor, winners: Tensor, /) -> Tensor: ...
+def sparse_product(
+    values: Tensor, targets: Tensor | None, sources: Tensor | None, weights: Tensor, size: int, /
+) -> Tensor: ...
+def term_dots(left: Tensor, right: Tensor, targets: Tensor | None, sources: Tensor | None, /) -> Tensor: ...
+def cell_corners(points: Tensor, stride: Sequence[int], wide: bool, /) -> tuple[Tensor, Tensor, Tensor]: ...

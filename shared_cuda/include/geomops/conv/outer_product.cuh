@@ -1,0 +1,181 @@
+// The three engines of the weight gradient. Each adds the outer products of a stage of pairs to a block's
+// kInputs x kOutputs sums, and at the end hands them to `store(input, output, two adjacent sums)`.
+#pragma once
+
+#include "geomops/conv/operands.cuh"
+#include "geomops/ptx/ldmatrix.cuh"
+#include "geomops/ptx/mma.cuh"
+#include "geomops/ptx/wgmma.cuh"
+
+namespace geomops::conv {
+
+// A pair's line is its kInputs features, then its kOutputs gradients. A stage stores lines in panels 128 bytes wide.
+template <typename T_, int kInputs_, int kOutputs_, int kPairs_, bool kSwizzled_>
+struct PairStage {
+  using T = T_;
+  static constexpr int kInputs = kInputs_, kOutputs = kOutputs_, kPairs = kPairs_, kPanelWidth = 8;
+  static constexpr bool kSwizzled = kSwizzled_;
+  static constexpr int kPanels = (kInputs + kOutputs) / kPerGranule<T> / kPanelWidth;
+
+  Granule panels[kPanels][kPairs][kPanelWidth];
+
+  __device__ Granule& granule(int pair, int index) {
+    return panels[index / kPanelWidth][pair][index % kPanelWidth ^ (kSwizzled ? pair % 8 : 0)];
+  }
+  __device__ T* channel(int pair, int index) {
+    return reinterpret_cast<T*>(&granule(pair, index / kPerGranule<T>)) + index % kPerGranule<T>;
+  }
+};
+
+// kWarpsM x kWarpsN warps, each with kM inputs by kN outputs.
+template <int kM, int kN, int kWarpsM, int kWarpsN>
+struct WarpGrid {
+  static constexpr int kThreads = kWarpsM * kWarpsN * kWarpSize;
+
+  __device__ static int lane() { return threadIdx.x % kWarpSize; }
+  __device__ static int first_input() { return threadIdx.x / kWarpSize % kWarpsM * kM; }
+  __device__ static int first_output() { return threadIdx.x / kWarpSize / kWarpsM * kN; }
+};
+
+// Exact float32. A lane has four of every 32 inputs and of every 16 outputs, shared as in FloatProduct.
+template <int kM, int kN, int kWarpsM, int kWarpsN, int kPairs>
+struct FloatOuter : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
+  using Stage = PairStage<float, kM * kWarpsM, kN * kWarpsN, kPairs, false>;
+  static constexpr int kStagesInUse = 1;
+  float sums[kM / 8][kN / 4] = {};
+
+  __device__ int input() const { return this->first_input() + 4 * ((threadIdx.x >> 1 & 1) | (threadIdx.x >> 2 & 6)); }
+  __device__ int output() const { return this->first_output() + 4 * ((threadIdx.x & 1) | (threadIdx.x >> 1 & 2)); }
+
+  __device__ void retire() const {}
+
+  __device__ void add(Stage& stage) {
+    using Floats = Pack<float, 4>;
+    const float *const features = stage.channel(0, input()), *const grad = stage.channel(0, Stage::kInputs + output());
+#pragma unroll
+    for (int pair = 0; pair < kPairs; ++pair) {
+      const auto load = [&](const float* first, int channel) {
+        return *reinterpret_cast<const Floats*>(first + (channel / 32 * kPairs + pair) * 32 + channel % 32);
+      };
+      const auto a = make_pack<kM / 32>([&](int i) { return load(features, 32 * i); });
+      const auto b = make_pack<kN / 16>([&](int j) { return load(grad, 16 * j); });
+#pragma unroll
+      for (int i = 0; i < kM / 8; ++i) {
+#pragma unroll
+        for (int j = 0; j < kN / 4; ++j) sums[i][j] += a[i / 4][i % 4] * b[j / 4][j % 4];
+      }
+    }
+  }
+
+  template <typename Store>
+  __device__ void finish(const Store& store) {
+#pragma unroll
+    for (int i = 0; i < kM / 8; ++i) {
+#pragma unroll
+      for (int j = 0; j < kN / 4; j += 2)
+        store(input() + i / 4 * 32 + i % 4, output() + j / 4 * 16 + j % 4, sums[i][j], sums[i][j + 1]);
+    }
+  }
+};
+
+// Hands over 16 inputs of sums in the layout of mma.cuh.
+template <int kBlocks, typename Store>
+__device__ void store_fragments(const float (&sums)[kBlocks][4], int input, int output, const Store& store) {
+  const int lane = threadIdx.x % kWarpSize;
+#pragma unroll
+  for (int i = 0; i < 2 * kBlocks; ++i) {
+    const float* const two = sums[i / 2] + i % 2 * 2;
+    store(input + i % 2 * 8 + lane / 4, output + i / 2 * 8 + lane % 4 * 2, two[0], two[1]);
+  }
+}
+
+// mma.sync, for 16-bit types and TF32.
+template <typename T, int kM, int kN, int kWarpsM, int kWarpsN, int kPairs>
+struct TensorOuter : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
+  using Stage = PairStage<T, kM * kWarpsM, kN * kWarpsN, kPairs, true>;
+  static constexpr int kStagesInUse = 1, kDepth = 32 / sizeof(T);
+  float sums[kM / 16][kN / 8][4] = {};
+
+  // 16 channels of kDepth pairs as mma's first operand, or as two of its second.
+  template <bool kFirst>
+  __device__ void load(uint32_t (&fragment)[4], Stage& stage, int pair, int channel) const {
+    const auto channel_half = [](int i) { return kFirst ? i % 2 : i / 2; };
+    const auto pair_half = [](int i) { return kFirst ? i / 2 : i % 2; };
+    const int lane = this->lane();
+    if constexpr (sizeof(T) == 2) {
+      ptx::load_matrices_transposed(
+          fragment,
+          stage.channel(pair_half(lane / 8) * 8 + lane % 8, channel + channel_half(lane / 8) * 8) + pair * 64);
+    } else {
+      // A lane's two pairs are adjacent, not four apart, which avoids bank conflicts.
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        fragment[i] = ptx::round_to_tf32(
+            stage.channel(lane % 4 * 2 + pair_half(i), channel + channel_half(i) * 8 + lane / 4)[pair * 32]);
+      }
+    }
+  }
+
+  __device__ void retire() const {}
+
+  __device__ void add(Stage& stage) {
+#pragma unroll
+    for (int pair = 0; pair < kPairs; pair += kDepth) {
+      uint32_t a[kM / 16][4], b[4];
+#pragma unroll
+      for (int i = 0; i < kM / 16; ++i) load<true>(a[i], stage, pair, this->first_input() + 16 * i);
+#pragma unroll
+      for (int j = 0; j < kN / 8; ++j) {
+        if (j % 2 == 0) load<false>(b, stage, pair, Stage::kInputs + this->first_output() + 8 * j);
+#pragma unroll
+        for (int i = 0; i < kM / 16; ++i) ptx::mma<T>(sums[i][j], a[i], {b[j % 2 * 2], b[j % 2 * 2 + 1]});
+      }
+    }
+  }
+
+  template <typename Store>
+  __device__ void finish(const Store& store) {
+#pragma unroll
+    for (int i = 0; i < kM / 16; ++i)
+      store_fragments(sums[i], this->first_input() + 16 * i, this->first_output(), store);
+  }
+};
+
+// wgmma, a warpgroup for every 64 inputs. A stage's products run on while the next one's are issued.
+template <typename T, int kInputs, int kOutputs, int kPairs>
+struct HopperOuter {
+  using Stage = PairStage<T, kInputs, kOutputs, kPairs, true>;
+  static constexpr int kThreads = kInputs / 64 * ptx::kWarpgroupSize, kStagesInUse = 2;
+  float sums[kOutputs / 8][4] = {};
+
+  __device__ void retire() const {
+#if GEOMOPS_HAS_WGMMA
+    ptx::wait_for_products<1>();
+#endif
+  }
+
+  __device__ void add(Stage& stage) {
+#if GEOMOPS_HAS_WGMMA
+    const int group = __shfl_sync(kAllLanes, threadIdx.x / ptx::kWarpgroupSize, 0);
+    const uint64_t features = ptx::describe_operand<128>(stage.panels[group], sizeof(stage.panels[0]));
+    const uint64_t grad = ptx::describe_operand<128>(stage.panels[kInputs / 64], sizeof(stage.panels[0]));
+    ptx::begin_products();
+#pragma unroll
+    for (int pair = 0; pair < kPairs; pair += 16) {
+      ptx::wgmma<T, true>(sums, ptx::advance_operand(features, pair * 128), ptx::advance_operand(grad, pair * 128));
+    }
+    ptx::commit_products();
+#endif
+  }
+
+  template <typename Store>
+  __device__ void finish(const Store& store) {
+#if GEOMOPS_HAS_WGMMA
+    ptx::wait_for_products<0>();
+    ptx::pin(sums);
+    store_fragments(sums, threadIdx.x / kWarpSize * 16, 0, store);
+#endif
+  }
+};
+
+}  // namespace geomops::conv

@@ -1,0 +1,121 @@
+// The weight gradient's kernel, for any engine of outer_product.cuh. A block owns one tap, one region of positions and
+// one tile of inputs by outputs. It streams the tap's pairs, copies both rows of each through a ring of stages in
+// shared memory, and leaves its sums in the region's partial.
+#pragma once
+
+#include "geomops/conv/outer_product.cuh"
+#include "geomops/conv/pair_stream.cuh"
+#include "geomops/conv/partials.cuh"
+#include "geomops/ptx/cp_async.cuh"
+
+namespace geomops::conv {
+namespace detail {
+
+template <typename Engine, int kStages>
+struct GradientBlock {
+  using Stage = typename Engine::Stage;
+  using Pairs = PairStream<Engine::kThreads, Stage::kPairs>;
+
+  Stage stages[kStages];
+  typename Pairs::Shared pairs;
+};
+
+// Eight lanes copy a pair's line, a panel at a time. Channels past the end are skipped: their sums are never stored.
+template <int kThreads, typename Stage, typename Pairs>
+__device__ void copy_pairs(Stage& stage, const Pairs& pairs, int count, const Rows& features, const Rows& grad) {
+  constexpr int kAtOnce = kThreads / Stage::kPanelWidth,
+                kFromFeatures = Stage::kInputs / kPerGranule<typename Stage::T>;
+  static_assert(Stage::kPairs % kAtOnce == 0 && (!Stage::kSwizzled || kAtOnce % 8 == 0));
+  const int column = threadIdx.x % Stage::kPanelWidth, first = threadIdx.x / Stage::kPanelWidth;
+  const auto rows = make_pack<Stage::kPairs / kAtOnce>([&](int i) { return pairs[first + i * kAtOnce]; });
+#pragma unroll
+  for (int start = 0; start < Stage::kPanels * Stage::kPanelWidth; start += Stage::kPanelWidth) {
+    const bool is_feature =
+        start + Stage::kPanelWidth <= kFromFeatures || (start < kFromFeatures && start + column < kFromFeatures);
+    const Rows source = is_feature ? features.from(start + column) : grad.from(start + column - kFromFeatures);
+    if (source.granules <= 0) continue;
+    Granule* const target = &stage.granule(first, column) + start * Stage::kPairs;
+#pragma unroll
+    for (int i = 0; i < Stage::kPairs / kAtOnce; ++i) {
+      ptx::copy_async<16>(target + i * kThreads, source.at(is_feature ? rows[i].x : rows[i].y),
+                          i * kAtOnce < count - first);
+    }
+  }
+}
+
+template <typename Engine, int kStages, int kBlocks>
+__global__ void __launch_bounds__(Engine::kThreads, kBlocks)
+    weight_gradient_kernel(Table table, Rows features, Rows grad, Regions regions, Partials<float> partials) {
+  using Block = GradientBlock<Engine, kStages>;
+  using Stage = typename Block::Stage;
+  constexpr int kAhead = kStages - Engine::kStagesInUse;
+  extern __shared__ __align__(1024) char gradient_memory[];
+  Block& shared = *reinterpret_cast<Block*>(gradient_memory);
+  begin_kernel();
+  const int across = ceil_div(partials.pitch, Stage::kOutputs),
+            tiles = across * ceil_div(partials.inputs, Stage::kInputs);
+  const auto [region, tap] = regions.turn(blockIdx.x / tiles, table.taps);
+  const int tile = blockIdx.x % tiles;
+  const int first_input = tile / across * Stage::kInputs, first_output = tile % across * Stage::kOutputs;
+  features = features.from(first_input / kPerGranule<typename Stage::T>);
+  grad = grad.from(first_output / kPerGranule<typename Stage::T>);
+
+  typename Block::Pairs pairs(shared.pairs, table, tap, regions.begin(region), regions.begin(region + 1));
+  Engine engine;
+  int copied = 0;
+#pragma unroll 1
+  for (int step = -kAhead, stage = kStages - kAhead, spare = 0; step < copied; ++step) {
+    if (step >= 0) {
+      ptx::wait_for_copies<kAhead - 1>();
+      engine.retire();
+      __syncthreads();
+    }
+    if (Engine::kStagesInUse > 1 && step >= 0) engine.add(shared.stages[stage]);
+    if (const int count = pairs.take()) {
+      copy_pairs<Engine::kThreads>(shared.stages[spare], pairs, count, features, grad);
+      ++copied;
+    }
+    ptx::commit_copies();
+    if (Engine::kStagesInUse == 1 && step >= 0) engine.add(shared.stages[stage]);
+    stage = stage + 1 == kStages ? 0 : stage + 1, spare = spare + 1 == kStages ? 0 : spare + 1;
+  }
+  float* const sums = partials.of(region, tap) + int64_t{first_input} * partials.pitch + first_output;
+  const int inputs = partials.inputs - first_input, outputs = partials.pitch - first_output;
+  engine.finish([&](int input, int output, float even, float odd) {
+    if (input < inputs && output < outputs)
+      __stcs(reinterpret_cast<float2*>(sums + int64_t{input} * partials.pitch + output), {even, odd});
+  });
+}
+
+}  // namespace detail
+
+// Regions are short enough to give every multiprocessor several blocks and to stay in the L2 cache, and long enough
+// that their partials cost little beside their rows.
+template <typename T>
+Regions choose_regions(const Cuda& on, const WeightGradient<T>& problem, int64_t tiles, int blocks_at_once) {
+  const int rows = problem.table.rows;
+  const int64_t per_region = tiles * problem.table.taps, slots = int64_t{chip(on).multiprocessors} * blocks_at_once;
+  const int64_t to_fill = ceil_div(rows, ceil_div(LAB(7, tiles > 1 ? 3 : 2) * slots, per_region));
+  const int longest = LAB(4, std::max(6144, std::min(problem.out.inputs, problem.out.outputs) * 64));
+  const int length = std::clamp<int64_t>(to_fill, 512, longest);
+  return {rows, length, length == longest};
+}
+
+// kBlocks of them should fit on a multiprocessor.
+template <typename Engine, int kStages, int kBlocks, typename T>
+void weight_gradient_with(const Cuda& on, const WeightGradient<T>& problem) {
+  using Stage = typename Engine::Stage;
+  const AlignedRows features(on, problem.features, problem.input_rows, problem.out.inputs);
+  const AlignedRows grad(on, problem.grad, problem.table.rows, problem.out.outputs);
+  const int64_t tiles =
+      int64_t{ceil_div(problem.out.inputs, Stage::kInputs)} * ceil_div(problem.out.outputs, Stage::kOutputs);
+  const Regions regions = choose_regions(on, problem, tiles, kBlocks);
+  const Grid grid{regions.count * tiles * problem.table.taps, Engine::kThreads,
+                  sizeof(detail::GradientBlock<Engine, kStages>)};
+  sum_over_regions(on, problem, regions, [&](const Partials<float>& partials) {
+    launch<detail::weight_gradient_kernel<Engine, kStages, kBlocks>>(
+        on, grid, problem.table, static_cast<const Rows&>(features), static_cast<const Rows&>(grad), regions, partials);
+  });
+}
+
+}  // namespace geomops::conv

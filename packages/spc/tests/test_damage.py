@@ -1,5 +1,6 @@
 """Octrees from a damaged file are refused, or else give what the undamaged parts determine."""
 
+import inspect
 import random
 
 import pytest
@@ -87,7 +88,7 @@ def test_random_damage(call):
     sound = spc.Spc(*spc.random_spc_octrees(2 if call in BATCHED else 1, 4)).to_dict()
     if call is trinkets:
         sound["dual_hierarchy"], sound["dual_pyramid"] = dual(sound["pyramids"], sound["point_hierarchies"])
-    sound = {name: sound[name] for name in call.__code__.co_varnames[: call.__code__.co_argcount]}
+    sound = {name: sound[name] for name in inspect.signature(call).parameters}
     expected, refused = call(**sound), 0
     for _ in range(250):
         name = rng.choice(list(sound))

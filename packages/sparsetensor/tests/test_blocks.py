@@ -121,16 +121,16 @@ def test_a_plain_block_is_fused(kind, device, monkeypatch, training):
         assert _block(kind, device).train(training)(_input(device)).F.min() == 0
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_autocast(kind, device, assert_matches, dtype):
     block, x = _block(kind, device, dtype=torch.float32), _input(device, dtype=dtype)
     twin, results = copy.deepcopy(block), []
     for call, each in ((_whole, block), (_one_by_one, twin)):
-        with torch.autocast(device.type, torch.bfloat16):
+        with torch.autocast(device.type, torch.float16):
             results.append(call(each, x).F)
         results[-1].float().square().sum().backward()
-    assert results[0].dtype == results[1].dtype == torch.bfloat16
-    assert_matches(*results)
+    assert results[0].dtype == results[1].dtype == torch.float16
+    assert_matches(*results, 5e-3)
     for actual, expected in zip(block.parameters(), twin.parameters(), strict=True):
         assert_matches(actual.grad, expected.grad, 0.05)
 

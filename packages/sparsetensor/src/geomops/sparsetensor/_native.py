@@ -1,0 +1,1 @@
+../../../shared_cuda/unbuilt.py

@@ -25,23 +25,8 @@ struct StoreWeights {
   }
 };
 
-template <typename T>
-struct WeightedFeats {
-  Matrix<const T> feats;
-  const T* weights;
-
-  GEOMOPS_HD Sum<Wide<T>> operator()(int row, int channel) const {
-    return {widen(weights[row]) * widen(feats(row, channel))};
-  }
-};
-
-// What a row's weight gives to the gradients of tau: `own` to its own, and minus `shade` to those before it.
-template <typename Value>
-struct alignas(2 * sizeof(Value)) Influence {
-  Value own, shade;
-};
-
-// Writes the gradient of feats. The first of the items that share a row also works out its influence.
+// Writes the gradient of feats. The first of the items that share a row also works out what the row's weight
+// gives to the gradients of tau: `own` to its own, and minus `shades` to those before it.
 template <typename T>
 struct RowGradients {
   using Value = Wide<T>;
@@ -51,44 +36,37 @@ struct RowGradients {
   Matrix<const Value> transmittance;
   bool exclusive;
   Matrix<T> grad_feats;
-  Influence<Value>* influence;
+  Value *own, *shades;
 
   GEOMOPS_HD void operator()(int row, int lane) const {
     const int pack = packs.checked_pack_of(row, count);
     const Value thickness = widen(tau(row, 0)), reaching = transmittance(row, 0);
     const Value weight = reaching * opacity(thickness);
+    if (lane == 0) {
+      Value grad_weight = grad_weights ? widen(grad_weights(row, 0)) : 0;
+      for (int channel = 0; channel < channels; ++channel) {
+        grad_weight += widen(grad_totals(pack, channel)) * widen(feats(row, channel));
+      }
+      const Value shade = grad_weight * weight;
+      own[row] = grad_weight * reaching * std::exp(-thickness) - (exclusive ? 0 : shade);
+      shades[row] = shade;
+    }
     for (int channel = lane; channel < channels; channel += lanes(channels)) {
       grad_feats(row, channel) = T(weight * widen(grad_totals(pack, channel)));
     }
-    if (lane > 0) return;
-    Value grad_weight = grad_weights ? widen(grad_weights(row, 0)) : 0;
-    for (int channel = 0; channel < channels; ++channel) {
-      grad_weight += widen(grad_totals(pack, channel)) * widen(feats(row, channel));
-    }
-    const Value shade = grad_weight * weight;
-    influence[row] = {grad_weight * reaching * std::exp(-thickness) - (exclusive ? 0 : shade), shade};
   }
 
   // How many items share a row: on CUDA, enough that wide rows are stored in whole sectors.
   GEOMOPS_HD static int lanes(int channels) { return std::is_same_v<Backend, Cuda> && channels >= 8 ? 8 : 1; }
 };
 
-template <typename Value>
-struct Shades {
-  const Influence<Value>* influence;
-
-  GEOMOPS_HD Sum<Value> operator()(int row, int) const { return {influence[row].shade}; }
-};
-
 // Receives the sums of the shades after each row.
 template <typename T>
 struct StoreTauGradient {
-  const Influence<Wide<T>>* influence;
+  const Wide<T>* own;
   T* grad_tau;
 
-  GEOMOPS_HD void operator()(int row, int, Sum<Wide<T>> shaded) const {
-    grad_tau[row] = T(influence[row].own - shaded.value);
-  }
+  GEOMOPS_HD void operator()(int row, int, Sum<Wide<T>> shaded) const { grad_tau[row] = T(own[row] - shaded.value); }
 };
 
 Dtype wide_dtype(Dtype dtype) { return dtype == Dtype::float64 ? dtype : Dtype::float32; }
@@ -111,11 +89,12 @@ std::tuple<Tensor, Tensor, Tensor> Integration<Backend>::integrate(const Backend
   const int count = index.count(on);
   return dispatch_floating(feats.dtype, "feats", [&](auto type) {
     using T = typename decltype(type)::type;
-    scan_packs(on, index.packs(), 1, exclusive, Elements<T, Sum<Wide<T>>>{tau.matrix<const T>()},
-               StoreWeights<T>{tau.matrix<const T>(), weights.as<T>(), transmittance.as<Wide<T>>()});
+    scan_packs<kNarrowRun>(on, index.packs(), 1, exclusive, Terms<T, Sum<Wide<T>>>{{tau.matrix<const T>()}},
+                           StoreWeights<T>{tau.matrix<const T>(), weights.as<T>(), transmittance.as<Wide<T>>()});
     Tensor totals = empty(on, feats.dtype, {count, channels});
-    reduce_packs(on, index.packs(), count, channels, WeightedFeats<T>{feats.matrix<const T>(), weights.as<T>()},
-                 Store<T>{totals.matrix<T>()});
+    const Matrix<const T> for_every_channel{weights.as<T>(), 1, 0};
+    reduce_packs(on, index.packs(), count, channels,
+                 Terms<T, Sum<Wide<T>>, 2>{{for_every_channel, feats.matrix<const T>()}}, Store<T>{totals.matrix<T>()});
     return std::tuple(std::move(totals), std::move(weights), std::move(transmittance));
   });
 }
@@ -133,17 +112,17 @@ std::tuple<Tensor, Tensor> Integration<Backend>::integrate_backward(const Backen
   const PackIndex index(on, Boundaries(boundaries, feats.rows()));
   return dispatch_floating(feats.dtype, "feats", [&](auto type) {
     using T = typename decltype(type)::type;
-    const Scratch<Influence<Wide<T>>> influence(on, feats.rows());
+    const Scratch<Wide<T>> memory(on, 2 * feats.rows());
+    Wide<T>*const own = memory.data(), *const shades = own + feats.rows();
     Tensor grad_feats = empty(on, feats.dtype, feats.shape);
-    for_elements(
-        on, feats.rows(), RowGradients<T>::lanes(channels),
-        RowGradients<T>{index.packs(), count, channels, grad_totals.matrix<const T>(),
-                        matrix_or_null<const T>(grad_weights), feats.matrix<const T>(), tau.matrix<const T>(),
-                        transmittance.matrix<const Wide<T>>(), exclusive, grad_feats.matrix<T>(), influence.data()},
-        channels);
+    for_elements(on, feats.rows(), RowGradients<T>::lanes(channels),
+                 RowGradients<T>{index.packs(), count, channels, grad_totals.matrix<const T>(),
+                                 matrix_or_null<const T>(grad_weights), feats.matrix<const T>(), tau.matrix<const T>(),
+                                 transmittance.matrix<const Wide<T>>(), exclusive, grad_feats.matrix<T>(), own, shades},
+                 channels);
     Tensor grad_tau = empty(on, tau.dtype, tau.shape);
-    scan_packs(on, index.packs(true), 1, true, Shades<Wide<T>>{influence.data()},
-               StoreTauGradient<T>{influence.data(), grad_tau.as<T>()});
+    scan_packs<kNarrowRun>(on, index.packs(true), 1, true, Terms<Wide<T>, Sum<Wide<T>>>{{{shades, 1, 0}}},
+                           StoreTauGradient<T>{own, grad_tau.as<T>()});
     return std::tuple(std::move(grad_feats), std::move(grad_tau));
   });
 }

@@ -6,29 +6,13 @@
 //
 // Blocks need no numbering: a block of 16^t rows holds exactly one place of the form (s + 1) * 16^t - 1, and is
 // stored in slot s of its tier. A pack's blocks are thus in consecutive slots.
-//
-// A `Terms` gives terms(row, channel), a state. A state has identity(), and an associative then(next).
 #pragma once
 
+#include "elements.h"
 #include "pack_index.h"
+#include "terms.h"
 
 namespace geomops::spc {
-
-template <typename Value>
-struct Sum {
-  Value value;
-
-  GEOMOPS_HD static Sum identity() { return {0}; }
-  GEOMOPS_HD Sum then(Sum next) const { return {value + next.value}; }
-};
-
-// The terms that are a matrix's elements.
-template <typename T, typename State>
-struct Elements {
-  Matrix<const T> matrix;
-
-  GEOMOPS_HD State operator()(int row, int channel) const { return {widen(matrix(row, channel))}; }
-};
 
 // Stores a state's value.
 template <typename T>
@@ -43,40 +27,15 @@ struct Store {
 
 namespace detail {
 
-template <typename Body>
-struct SplitItem {
-  Body body;
-  int channels;
-
-  GEOMOPS_HD void operator()(int64_t item) const { body(int(item / channels), int(item % channels)); }
-};
-
-}  // namespace detail
-
-// Calls body(row, channel) for every element. `cost` is about how many elements one call visits.
-template <typename Backend, typename Body>
-void for_elements(const Backend& on, int rows, int channels, const Body& body, [[maybe_unused]] int cost = 1) {
-#ifdef __CUDACC__
-  parallel_for(on, int64_t{rows} * channels, detail::SplitItem<Body>{body, channels});
-#else
-  for_items(on, Ranges(on, rows, int64_t{channels} * cost), [=](int64_t row) {
-    for (int channel = 0; channel < channels; ++channel) body(int(row), channel);
-  });
-#endif
-}
-
-namespace detail {
-
 constexpr int kMaxTiers = 31 / kPackBlockBits;
 
 // How many blocks of a tier fit in so many rows.
 GEOMOPS_HD int whole_blocks(int rows, int tier) { return rows >> (tier * kPackBlockBits); }
 
 // Folds the terms at `count` places from `first` into `state`.
-template <typename State, typename Terms>
-GEOMOPS_HD State fold_rows(State state, const Packs& packs, const Terms& terms, int first, int count, int channel) {
-  for (int i = 0; i < count; ++i) state = state.then(terms(packs.row(first + i), channel));
-  return state;
+template <typename State, typename Source>
+GEOMOPS_HD State fold_rows(State state, const Packs& packs, const Source& terms, int first, int count, int channel) {
+  return terms.fold(state, packs.row(first), packs.reverse, count, channel);
 }
 
 template <typename State>
@@ -99,9 +58,14 @@ struct Blocks {
 
   // Folds `count` of a pack's blocks of tier t, from its block `first`, into `state`.
   GEOMOPS_HD State fold(State state, Pack pack, int t, int first, int count, int channel) const {
-    const int slot = whole_blocks(pack.begin, t) + first;
-    for (int i = 0; i < count; ++i) state = state.then(tier[t](slot + i, channel));
-    return state;
+    return Terms<State, State>{{tier[t]}}.fold(state, whole_blocks(pack.begin, t) + first, false, count, channel);
+  }
+
+  // Fills a slot of tier t from the tier below.
+  GEOMOPS_HD void join(int t, int slot, int channel) const {
+    const auto [pack, before] = owner(t, slot);
+    if (before >= 0)
+      tier[t](slot, channel) = fold(State::identity(), pack, t - 1, before * kPackBlock, kPackBlock, channel);
   }
 
   // The fold of the whole blocks among a pack's first `rows` rows.
@@ -115,10 +79,10 @@ struct Blocks {
   }
 };
 
-template <typename State, typename Terms>
+template <typename State, typename Source>
 struct FoldRows {
   Blocks<State> blocks;
-  Terms terms;
+  Source terms;
 
   GEOMOPS_HD void operator()(int slot, int channel) const {
     const auto [pack, before] = blocks.owner(1, slot);
@@ -129,17 +93,43 @@ struct FoldRows {
 };
 
 template <typename State>
-struct FoldBlocks {
+struct JoinBlocks {
   Blocks<State> blocks;
   int t;
 
-  GEOMOPS_HD void operator()(int slot, int channel) const {
-    const auto [pack, before] = blocks.owner(t, slot);
-    if (before < 0) return;
-    blocks.tier[t](slot, channel) =
-        blocks.fold(State::identity(), pack, t - 1, before * kPackBlock, kPackBlock, channel);
-  }
+  GEOMOPS_HD void operator()(int slot, int channel) const { blocks.join(t, slot, channel); }
 };
+
+#ifdef __CUDACC__
+
+constexpr int kUpperThreads = 512;
+
+// The upper tiers are too small for a launch each. A thread block takes one channel through all of them.
+template <typename State>
+__global__ void __launch_bounds__(kUpperThreads)
+    upper_tiers_kernel(const __grid_constant__ Blocks<State> blocks, int first_tier) {
+  begin_kernel();
+  for (int t = first_tier; t <= blocks.tiers; ++t) {
+    for (int slot = threadIdx.x; slot < whole_blocks(blocks.packs.rows, t); slot += kUpperThreads) {
+      blocks.join(t, slot, blockIdx.x);
+    }
+    __syncthreads();
+  }
+}
+
+#endif
+
+// Fills the tiers above the first.
+template <typename Backend, typename State>
+void join_tiers(const Backend& on, const Blocks<State>& blocks, int channels) {
+  for (int t = 2; t <= blocks.tiers; ++t) {
+    const int slots = whole_blocks(blocks.packs.rows, t);
+#ifdef __CUDACC__
+    if (slots <= 2 * kUpperThreads) return launch<upper_tiers_kernel<State>>(on, {channels, kUpperThreads}, blocks, t);
+#endif
+    for_elements(on, slots, channels, JoinBlocks<State>{blocks, t}, kPackBlock);
+  }
+}
 
 template <typename State>
 struct Carry {
@@ -157,8 +147,8 @@ struct FoldedBlocks {
   Blocks<State> blocks;
   Scratch<State> memory;
 
-  template <typename Backend, typename Terms>
-  FoldedBlocks(const Backend& on, const Packs& packs, int channels, const Terms& terms, bool with_carries)
+  template <typename Backend, typename Source>
+  FoldedBlocks(const Backend& on, const Packs& packs, int channels, const Source& terms, bool with_carries)
       : blocks{packs, std::max(bit_width(packs.longest) - 1, 0) / kPackBlockBits, {}} {
     if (blocks.tiers == 0) return;
     int64_t starts[kMaxTiers + 2] = {0, with_carries ? whole_blocks(packs.rows, 1) : 0};
@@ -166,18 +156,16 @@ struct FoldedBlocks {
     memory = Scratch<State>(on, starts[blocks.tiers + 1] * channels);
     for (int t = 0; t <= blocks.tiers; ++t) blocks.tier[t] = {memory.data() + starts[t] * channels, channels, 1};
 
-    for_elements(on, whole_blocks(packs.rows, 1), channels, FoldRows<State, Terms>{blocks, terms}, kPackBlock);
-    for (int t = 2; t <= blocks.tiers; ++t) {
-      for_elements(on, whole_blocks(packs.rows, t), channels, FoldBlocks<State>{blocks, t}, kPackBlock);
-    }
+    for_elements(on, whole_blocks(packs.rows, 1), channels, FoldRows<State, Source>{blocks, terms}, kPackBlock);
+    join_tiers(on, blocks, channels);
     if (with_carries) for_elements(on, whole_blocks(packs.rows, 1), channels, Carry<State>{blocks}, kPackBlock);
   }
 };
 
-template <typename State, typename Terms, typename Emit>
+template <typename State, typename Source, typename Emit>
 struct ReducePack {
   Blocks<State> blocks;
-  Terms terms;
+  Source terms;
   Emit emit;
 
   GEOMOPS_HD void operator()(int number, int channel) const {
@@ -188,56 +176,62 @@ struct ReducePack {
   }
 };
 
-// Scans kRun consecutive places. A CUDA thread takes one, and reads the rows before it again from the cache, so that
-// a warp's loads and stores are contiguous.
-template <typename State, typename Terms, typename Emit, int kRun>
+// Scans kLength consecutive places.
+template <typename State, typename Source, typename Emit, int kLength>
 struct ScanRun {
   Packs packs;
   Matrix<const State> carries;
-  Terms terms;
+  Source terms;
   Emit emit;
   bool exclusive;
 
   GEOMOPS_HD void operator()(int run, int channel) const {
-    Pack pack{};
-    State state{};
-    for (int i = 0; i < kRun; ++i) {
-      const int place = run * kRun + i;
-      if (place >= packs.rows) return;
-      const bool continues = i > 0 && place < pack.begin + pack.size;
-      if (!continues) pack = packs.at(place);
-      const int taken = place - pack.begin + !exclusive, loose = taken % kPackBlock;
-      const int fresh = continues && loose > 0 ? 1 : loose;
-      if (fresh == loose) {
-        const int slot = whole_blocks(pack.begin, 1) + whole_blocks(taken, 1) - 1;
-        state = taken < kPackBlock ? State::identity() : carries(slot, channel);
-      }
-      state = fold_rows(state, packs, terms, pack.begin + taken - fresh, fresh, channel);
+    const int end = kLength == 1 ? run + 1 : std::min(packs.rows, (run + 1) * kLength);
+    for (int place = run * kLength; place < end;) {
+      const Pack pack = packs.at(place);
+      const int stop = std::min(end, pack.begin + pack.size);
+      int taken = place - pack.begin + !exclusive;
+      const int loose = taken % kPackBlock;
+      State state = fold_rows(carry(pack, taken, channel), packs, terms, pack.begin + taken - loose, loose, channel);
       emit(packs.row(place), channel, state);
+      while (++place < stop && kLength > 1) {
+        const State term = terms(packs.row(pack.begin + taken++), channel);
+        state = taken % kPackBlock == 0 ? carry(pack, taken, channel) : state.then(term);
+        emit(packs.row(place), channel, state);
+      }
     }
+  }
+
+  // The fold of the whole blocks among a pack's first `rows` rows.
+  GEOMOPS_HD State carry(Pack pack, int rows, int channel) const {
+    if (rows < kPackBlock) return State::identity();
+    return carries(whole_blocks(pack.begin, 1) + whole_blocks(rows, 1) - 1, channel);
   }
 };
 
 }  // namespace detail
 
 // Calls emit(pack, channel, the fold of the pack's terms) for each of the `count` packs.
-template <typename Backend, typename Terms, typename Emit>
-void reduce_packs(const Backend& on, const Packs& packs, int count, int channels, const Terms& terms,
+template <typename Backend, typename Source, typename Emit>
+void reduce_packs(const Backend& on, const Packs& packs, int count, int channels, const Source& terms,
                   const Emit& emit) {
   using State = decltype(terms(0, 0));
   const detail::FoldedBlocks<State> folded(on, packs, channels, terms, false);
-  for_elements(on, count, channels, detail::ReducePack<State, Terms, Emit>{folded.blocks, terms, emit}, kPackBlock);
+  for_elements(on, count, channels, detail::ReducePack<State, Source, Emit>{folded.blocks, terms, emit}, kPackBlock);
 }
 
+// How many places one item of a scan takes. Where rows are narrow, a CUDA thread takes only one and folds those before
+// it again, from the cache, so that a warp's loads and stores are contiguous.
+constexpr int kNarrowRun = std::is_same_v<Backend, Cpu> ? 128 : 1, kWideRun = std::max(kNarrowRun, kPackBlock);
+
 // Calls emit(row, channel, the fold of the pack's terms up to that row) for every row.
-template <typename Backend, typename Terms, typename Emit>
-void scan_packs(const Backend& on, const Packs& packs, int channels, bool exclusive, const Terms& terms,
+template <int kLength, typename Backend, typename Source, typename Emit>
+void scan_packs(const Backend& on, const Packs& packs, int channels, bool exclusive, const Source& terms,
                 const Emit& emit) {
   using State = decltype(terms(0, 0));
-  constexpr int kRun = std::is_same_v<Backend, Cuda> ? 1 : 128;
   const detail::FoldedBlocks<State> folded(on, packs, channels, terms, true);
-  const detail::ScanRun<State, Terms, Emit, kRun> scan{packs, folded.blocks.tier[0], terms, emit, exclusive};
-  for_elements(on, ceil_div(packs.rows, kRun), channels, scan, kRun);
+  const detail::ScanRun<State, Source, Emit, kLength> scan{packs, folded.blocks.tier[0], terms, emit, exclusive};
+  for_elements(on, ceil_div(packs.rows, kLength), channels, scan, kLength);
 }
 
 }  // namespace geomops::spc

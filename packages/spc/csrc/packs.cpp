@@ -1,5 +1,7 @@
 #include "packs.h"
 
+#include <cmath>
+
 #include "pack_scan.h"
 
 namespace geomops::spc {
@@ -10,6 +12,7 @@ struct Product {
   Value value;
 
   GEOMOPS_HD static Product identity() { return {1}; }
+  GEOMOPS_HD static Product of(Value value) { return {value}; }
   GEOMOPS_HD Product then(Product next) const { return {value * next.value}; }
 };
 
@@ -19,18 +22,11 @@ struct Affine {
   Value scale, value;
 
   GEOMOPS_HD static Affine identity() { return {1, 0}; }
-  // The first row's scale takes no part in a result, and must not bring a NaN into it.
+  GEOMOPS_HD static Affine of(Value scale, Value shift) { return {scale, shift}; }
+  // The first row's scale takes no part in a result, and must not bring a NaN into it. The fma is spelt out so that
+  // every kernel rounds alike.
   GEOMOPS_HD Affine then(Affine next) const {
-    return {scale * next.scale, (value == 0 ? 0 : next.scale * value) + next.value};
-  }
-};
-
-template <typename T>
-struct AffineTerms {
-  Matrix<const T> scale, shift;
-
-  GEOMOPS_HD Affine<Wide<T>> operator()(int row, int channel) const {
-    return {widen(scale(row, channel)), widen(shift(row, channel))};
+    return {scale * next.scale, value == 0 ? next.value : std::fma(next.scale, value, next.value)};
   }
 };
 
@@ -72,9 +68,16 @@ void dispatch_terms(const Tensor& feats, bool product, const Tensor& out, const 
   dispatch_floating(feats.dtype, "feats", [&](auto type) {
     using T = typename decltype(type)::type;
     const Store<T> store{out.matrix<T>()};
-    product ? body(Elements<T, Product<Wide<T>>>{feats.matrix<const T>()}, store)
-            : body(Elements<T, Sum<Wide<T>>>{feats.matrix<const T>()}, store);
+    product ? body(Terms<T, Product<Wide<T>>>{{feats.matrix<const T>()}}, store)
+            : body(Terms<T, Sum<Wide<T>>>{{feats.matrix<const T>()}}, store);
   });
+}
+
+template <typename Source, typename T>
+void scan_rows(const Backend& on, const Packs& packs, int channels, bool exclusive, const Source& terms,
+               Store<T> store) {
+  channels < 8 ? scan_packs<kNarrowRun>(on, packs, channels, exclusive, terms, store)
+               : scan_packs<kWideRun>(on, packs, channels, exclusive, terms, store);
 }
 
 }  // namespace
@@ -123,7 +126,7 @@ Tensor PackOps<Backend>::pack_scan(const Backend& on, const Tensor& feats, const
   const PackIndex index(on, Boundaries(boundaries, feats.rows()));
   Tensor out = empty(on, feats.dtype, feats.shape);
   dispatch_terms(feats, product, out, [&](const auto& terms, const auto& store) {
-    scan_packs(on, index.packs(reverse), channels, exclusive, terms, store);
+    scan_rows(on, index.packs(reverse), channels, exclusive, terms, store);
   });
   return out;
 }
@@ -137,8 +140,8 @@ Tensor PackOps<Backend>::pack_recur(const Backend& on, const Tensor& scale, cons
   return dispatch_floating(scale.dtype, "scale", [&](auto type) {
     using T = typename decltype(type)::type;
     Tensor out = empty(on, scale.dtype, scale.shape);
-    const AffineTerms<T> terms{scale.matrix<const T>(), shift.matrix<const T>()};
-    scan_packs(on, index.packs(reverse), channels, true, terms, Store<T>{out.matrix<T>()});
+    const Terms<T, Affine<Wide<T>>, 2> terms{{scale.matrix<const T>(), shift.matrix<const T>()}};
+    scan_rows(on, index.packs(reverse), channels, true, terms, Store<T>{out.matrix<T>()});
     return out;
   });
 }

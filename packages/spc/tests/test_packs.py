@@ -65,7 +65,7 @@ def test_matches_the_reference(calls, device, float_dtype, assert_matches):
         assert_matches(ours, theirs)
 
 
-@pytest.mark.parametrize("channels", [1, 2, 10, 70])
+@pytest.mark.parametrize("channels", [1, 2, 10, 300])
 def test_any_width_and_strides(calls, device, channels, assert_matches):
     boundaries = boundaries_of([5, 40, 1, 300], device).repeat_interleave(2)[::2]
     feats = near_one(2 * channels, len(boundaries), device, torch.float64)[::2].T
@@ -74,17 +74,18 @@ def test_any_width_and_strides(calls, device, channels, assert_matches):
         assert_matches(*pair)
 
 
-def test_a_pack_has_the_same_bits_wherever_it_lies(call, device):
+@pytest.mark.parametrize("channels", [3, 9])
+def test_a_pack_has_the_same_bits_wherever_it_lies(call, device, channels):
     def run(feats, boundaries):
         feats = feats.detach().requires_grad_()
         results = call(feats, boundaries)
         return *results, *torch.autograd.grad(results, feats, [torch.ones_like(each) for each in results])
 
     for size in (7, 45, 5000):
-        pack = near_one(size, 3, device)
+        pack = near_one(size, channels, device)
         alone = run(pack, boundaries_of([size], device))
         for before in (1, 13, 4100):
-            others = torch.full((before, 3), float("nan"), device=device), torch.full((77, 3), 1e30, device=device)
+            others = pack.new_full((before, channels), torch.nan), pack.new_full((77, channels), 1e30)
             among = run(torch.cat([others[0], pack, others[1]]), boundaries_of([before, size, 77], device))
             for lone, result in zip(alone, among, strict=True):
                 assert torch.equal(lone, result[1:2] if len(result) == 3 else result[before : before + size])

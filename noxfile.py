@@ -1,6 +1,6 @@
 """Every task in the repository: ``nox --list`` names them. Arguments go after ``--``, package names first.
 
-All sessions share one environment, ``.nox/env``, which they set up as needed. Packages are installed there as
+Sessions share one environment, ``.nox/env``, which they set up as needed. Packages are installed there as
 editable, so a second run compiles only what changed. CUDA is built when a GPU is present, unless GEOMOPS_CUDA (0 or 1)
 says otherwise; if there is no nvcc then, NVIDIA's is installed from PyPI.
 """
@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
@@ -29,6 +30,7 @@ COMPILED = [name for name in PACKAGES if (ROOT / "packages" / name / "csrc").is_
 NEEDS = {"minkowskiengine": ["sparsetensor"]}
 
 TORCH_FOR_CPU, TORCH_FOR_GPU = "torch==2.13.0", "torch==2.11.0"  # the version tested on each
+TORCH_RANGE = ["torch==2.6.0", TORCH_FOR_CPU]  # the oldest and the newest that are supported
 OLDEST_DRIVER = 580  # that torch, and this compiler, are CUDA 13
 COMPILER = "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]==13.0.2"
 BUILD_TOOLS = ["setuptools>=77", "pybind11>=2.13", "ninja>=1.11", "build"]
@@ -54,23 +56,45 @@ def gpu_driver() -> int | None:
         return None
 
 
+def with_needs(packages: list[str]) -> list[str]:
+    return list(dict.fromkeys(each for name in packages for each in [*NEEDS.get(name, []), name]))
+
+
 @dataclass
 class Environment:
-    """The shared environment, with the variables that builds in it need."""
+    """A virtual environment, with the variables that builds in it need."""
 
     session: nox.Session
     variables: dict[str, str]
+    folder: Path = ENVIRONMENT
+
+    def create(self) -> None:
+        if not (self.folder / "bin" / "pip").exists() or not (self.folder / "bin" / "python").exists():
+            self.session.run(sys.executable, "-m", "virtualenv", "--quiet", "--clear", self.folder)
 
     def python(self, *arguments: str | Path, label: str | None = None) -> None:
         if label:
             self.session.log(label)
-        self.session.run(ENVIRONMENT / "bin" / "python", *arguments, env=self.variables, log=not label)
+        self.session.run(self.folder / "bin" / "python", *arguments, env=self.variables, log=not label)
+
+    def require(self, *requirements: str) -> None:
+        label = f"Installing what is missing of: {' '.join(requirements)} (torch is a large download, once)"
+        self.python("-m", "pip", "install", "--quiet", *requirements, label=label)
 
     def install(self, packages: list[str]) -> None:
-        for package in dict.fromkeys(each for name in packages for each in [*NEEDS.get(name, []), name]):
+        for number, package in enumerate(needed := with_needs(packages), 1):
             editable = ["--no-build-isolation", "--no-deps", "--editable", str(ROOT / "packages" / package)]
-            label = f"Building geomops-{package}: a few minutes the first time, seconds after that"
+            label = f"Building geomops-{package} ({number} of {len(needed)}): a minute or more, the first time only"
             self.python("-m", "pip", "install", "--quiet", *editable, label=label)
+
+    def build(self, packages: list[str], folder: str, *options: str) -> None:
+        for package in packages:
+            self.python("-m", "build", "--no-isolation", "--outdir", folder, f"packages/{package}", *options)
+
+    def pytest(self, *arguments: str | Path) -> None:
+        # Workers share the cores, where OpenMP threads that spin while idle would starve each other.
+        self.variables["OMP_WAIT_POLICY"] = "PASSIVE"
+        self.python("-m", "pytest", "--numprocesses=auto", "--maxprocesses=8", *arguments)
 
     def provide_nvcc(self) -> None:
         """Installs the compiler unless shared_cuda/extension.py will find one."""
@@ -100,8 +124,6 @@ def prepare(session: nox.Session, *extras: str, builds: bool = True) -> Environm
             f"Using the CPU: the pinned torch needs NVIDIA driver {OLDEST_DRIVER} or later, and this one is {driver}. "
             "To use the GPU, run `pip install ./packages/NAME` beside a CUDA 12 torch and nvcc."
         )
-    if not (ENVIRONMENT / "bin" / "pip").exists() or not (ENVIRONMENT / "bin" / "python").exists():
-        session.run(sys.executable, "-m", "virtualenv", "--quiet", "--clear", ENVIRONMENT)
 
     variables = {
         "PATH": f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}",
@@ -109,9 +131,8 @@ def prepare(session: nox.Session, *extras: str, builds: bool = True) -> Environm
         "GEOMOPS_CUDA": os.environ.get("GEOMOPS_CUDA") or str(int(gpu)),
     }
     environment = Environment(session, variables)
-    requirements = [TORCH_FOR_GPU if gpu else TORCH_FOR_CPU, "numpy", *BUILD_TOOLS, *extras]
-    label = f"Installing what is missing of: {' '.join(requirements)} (torch is a large download, once)"
-    environment.python("-m", "pip", "install", "--quiet", *requirements, label=label)
+    environment.create()
+    environment.require(TORCH_FOR_GPU if gpu else TORCH_FOR_CPU, "numpy", *BUILD_TOOLS, *extras)
     if variables["GEOMOPS_CUDA"] == "0":
         variables["CUDA_VISIBLE_DEVICES"] = ""  # or torch would offer a GPU that the packages cannot use
     elif builds:
@@ -130,9 +151,9 @@ def split_arguments(session: nox.Session, names: list[str] = PACKAGES) -> tuple[
 
 @nox.session
 def demo(session: nox.Session) -> None:
-    """Pool a LiDAR scan into pillars and draw it: -- [FILE] [--help]."""
+    """Take a scan through all five packages, and draw and time them: -- [FILE] [--help]."""
     environment = prepare(session, *EXAMPLE_LIBRARIES)
-    environment.install(["scatter"])
+    environment.install(COMPILED)
     session.chdir(session.invoked_from)
     environment.python(ROOT / "examples" / "demo.py", *session.posargs)
 
@@ -146,18 +167,31 @@ def tests(session: nox.Session) -> None:
     chosen = chosen or list(folders)
     environment = prepare(session, *TEST_TOOLS, *EXAMPLE_LIBRARIES)
     environment.install([name for name in PACKAGES if {name, "examples", "benchmarks"} & set(chosen)])
-    # Workers share the cores, where OpenMP threads that spin while idle would starve each other.
-    environment.variables["OMP_WAIT_POLICY"] = "PASSIVE"
-    workers = ["--numprocesses=auto", "--maxprocesses=8"]
-    environment.python("-m", "pytest", *workers, *(folders[name] for name in chosen), *options)
+    environment.pytest(*(folders[name] for name in chosen), *options)
 
 
 @nox.session
 def integration(session: nox.Session) -> None:
     """Test the packages together, and installed from sdists and git: -- [pytest options]."""
-    environment = prepare(session, *TEST_TOOLS)
+    environment = prepare(session, *TEST_TOOLS, *EXAMPLE_LIBRARIES)
     environment.install(PACKAGES)
-    environment.python("-m", "pytest", "tests_integration", *session.posargs)
+    environment.pytest("--dist=loadfile", "tests_integration", *session.posargs)  # a file's tests share their builds
+
+
+@nox.session
+def compatibility(session: nox.Session) -> None:
+    """Test one wheel under both the oldest and the newest torch: -- [PACKAGE ...] [pytest options]."""
+    chosen, options = split_arguments(session)
+    builder = prepare(session)
+    with tempfile.TemporaryDirectory() as folder:
+        builder.build(with_needs(chosen or PACKAGES), folder)
+        for torch in TORCH_RANGE:
+            environment = Environment(session, builder.variables, ROOT / ".nox" / torch.replace("==", "-"))
+            environment.create()
+            environment.require(torch, "numpy", *TEST_TOOLS)
+            wheels = sorted(Path(folder).glob("*.whl"))
+            environment.python("-m", "pip", "install", "--quiet", "--no-deps", "--force-reinstall", *wheels)
+            environment.pytest(*(f"packages/{name}/tests" for name in chosen or PACKAGES), *options)
 
 
 @nox.session
@@ -200,9 +234,7 @@ def cuda(session: nox.Session) -> None:
 def build(session: nox.Session) -> None:
     """Build sdists, and wheels from them, into dist/: -- [PACKAGE ...] [--sdist]."""
     chosen, options = split_arguments(session)
-    environment = prepare(session)
-    for package in chosen or PACKAGES:
-        environment.python("-m", "build", "--no-isolation", "--outdir", "dist", f"packages/{package}", *options)
+    prepare(session).build(chosen or PACKAGES, "dist", *options)
 
 
 @nox.session

@@ -21,12 +21,15 @@ QUICK = {"GEOMOPS_CUDA": "0", "CXXFLAGS": "-O0", "CUDA_VISIBLE_DEVICES": "", "PI
 ISOLATION = [] if os.environ.get("CI") else ["--no-build-isolation"]
 
 RUN_ALONE = """\
-import importlib, importlib.metadata, sys, pytest
+import importlib, importlib.metadata, runpy, sys, pytest
 name, target, tests = sys.argv[1:]
+del sys.argv[1:]
 package = importlib.import_module(f"geomops.{name}")
 assert package.__file__.startswith(target), package.__file__
 assert importlib.metadata.version(f"geomops-{name}") == package.__version__
 assert {module.split(".")[1] for module in sys.modules if module.startswith("geomops.")} == {name}
+with pytest.raises(SystemExit, match="^0$"):
+    runpy.run_module(f"geomops.{name}", run_name="__main__")
 sys.exit(pytest.main([tests, "-k", "vectors", "-q", "-p", "no:cacheprovider"]))
 """
 
@@ -179,6 +182,7 @@ def test_the_import_name_is_pure_python_and_needs_only_sparsetensor(distribution
     ]
 
 
-def test_the_import_name_runs_when_installed(distributions, install_and_run):
-    wheels = [distributions(each)[1] for each in ("sparsetensor", "minkowskiengine")]
-    install_and_run("minkowskiengine", *wheels, script=RUN_IMPORT_NAME)
+@pytest.mark.parametrize("origin", ["sdist", "git"])
+def test_the_import_name_runs_when_installed(origin, distributions, git_url, install_and_run):
+    origins = {"sdist": distributions("minkowskiengine")[1], "git": f"{git_url}#subdirectory=packages/minkowskiengine"}
+    install_and_run("minkowskiengine", distributions("sparsetensor")[1], origins[origin], script=RUN_IMPORT_NAME)

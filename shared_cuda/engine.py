@@ -145,6 +145,9 @@ class _Direction:
 
     def prepare_for(self, opposite: _Direction, features: Tensor, taps: int, inputs: int, outputs: int) -> None:
         """Builds only what such a layer gains from."""
+        if torch.compiler.is_compiling():  # which can trace ops, but not the question
+            self.prepare(opposite)
+            return
         self.filled(opposite)
         wanted = _native.wants_plan(features.element_size(), self.rows, taps, inputs, outputs, self.uses)
         # A plan made while a CUDA graph is captured would hold nothing until the graph's first replay.

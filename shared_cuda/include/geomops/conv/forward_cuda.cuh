@@ -61,19 +61,7 @@ void forward(const Cuda& on, const Forward<T>& problem, const int* planned, cons
     const AlignedRows features(on, matrix, input_rows, weight.inputs);
     if constexpr (sizeof(T) == 2) {
       if (is_narrow(sizeof(T), table.rows, table.taps, weight.inputs, weight.outputs)) {
-#ifdef GEOMOPS_LAB
-        if constexpr (std::is_same_v<T, Half>) switch (LAB(2, 0)) {
-            case 1:
-              return forward_direct<2, 20>(on, problem, features, planned);
-            case 2:
-              return forward_direct<4, 12>(on, problem, features, planned);
-            case 3:
-              return forward_direct<2, 16>(on, problem, features, planned);
-            case 4:
-              return forward_direct<1, 24>(on, problem, features, planned);
-          }
-#endif
-        return forward_direct<3, 16>(on, problem, features, planned);
+        return forward_direct(on, problem, features, planned);
       }
     }
     const Scratch<int> own_plan(on, planned ? 0 : Plan::size(table));

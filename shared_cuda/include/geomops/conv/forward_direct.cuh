@@ -18,10 +18,12 @@
 namespace geomops::conv {
 namespace detail {
 
+constexpr int kDirectThreads = 512;
+
 // Lane l has position l / 4 of each eight in a run, and granule l % 4 of each slab.
-template <typename T, int kBatch>
+template <typename T>
 struct DirectWarp {
-  static constexpr int kOctets = 4, kRun = 8 * kOctets;
+  static constexpr int kOctets = 4, kRun = 8 * kOctets, kBatch = 3;
   using Inputs = Pack<uint32_t, kOctets>;
   using Gathered = Pack<Granule, kOctets>;
 
@@ -36,22 +38,22 @@ struct DirectWarp {
   // flight together.
   __device__ void convolve(int first, uint32_t slabs, int first_output, const Output<T>& out) const {
     const int* const column = table.neighbours + first + lane() / 4;
-    uint32_t unread = slabs;
-    const auto next_entries = [&](int) {
-      const uint32_t tap = min(tap_of(pop(unread)), table.taps - 1);
-      const int* const mine = column + uint64_t{tap} * uint32_t(table.rows);
+    const auto entries = [&](int slab) {
+      const int* const mine = column + uint64_t{min(tap_of(slab), table.taps - 1u)} * uint32_t(table.rows);
       return make_pack<kOctets>([&](int i) { return uint32_t(__ldcs(mine + 8 * i)); });
     };
     float sums[kOctets][2][4] = {};
-    auto inputs = make_pack<kBatch>(next_entries);
+    auto coming = make_pack<kBatch>([&](int) { return pop(slabs); });
+    auto inputs = make_pack<kBatch>([&](int i) { return entries(coming[i]); });
 #pragma unroll 1
-    while (slabs != 0) {
-      const auto batch = make_pack<kBatch>([&](int) { return pop(slabs); });
+    while (coming[0] >= 0) {
+      const auto batch = coming;
       const auto rows = make_pack<kBatch>([&](int i) { return gather(inputs[i], tap_of(batch[i]) < table.taps); });
-      if (slabs != 0) inputs = make_pack<kBatch>(next_entries);
+      coming = make_pack<kBatch>([&](int) { return pop(slabs); });
+      inputs = make_pack<kBatch>([&](int i) { return entries(coming[i]); });
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (batch[i] < 32) add(sums, rows[i], batch[i]);
+        if (batch[i] >= 0) add(sums, rows[i], batch[i]);
       }
     }
     const auto rows =
@@ -64,14 +66,15 @@ struct DirectWarp {
   }
 
  private:
-  // Takes away the lowest bit and returns its number, or 32.
+  // Takes away the highest bit and returns its number, or -1.
   __device__ static int pop(uint32_t& bits) {
-    const int lowest = __clz(__brev(bits));
-    bits &= bits - 1;
-    return lowest;
+    const int highest = 31 - __clz(bits);
+    bits &= ~(1u << (highest & 31));
+    return highest;
   }
 
-  __device__ int tap_of(int slab) const { return first_tap + slab * taps_per_slab; }
+  // Past the last tap for slab -1.
+  __device__ uint32_t tap_of(int slab) const { return first_tap + uint16_t(slab) * taps_per_slab; }
 
   __device__ Gathered gather(const Inputs& inputs, bool is_tap) const {
     const uint32_t limit = is_tap ? 1u << 31 : 0;
@@ -92,11 +95,11 @@ struct DirectWarp {
 };
 
 // With `masks`, the table is a plan's.
-template <typename T, int kBatch, int kWarps>
-__global__ void __launch_bounds__(kWarps* kWarpSize, 1)
+template <typename T>
+__global__ void __launch_bounds__(kDirectThreads, 1)
     direct_kernel(const __grid_constant__ Table table, const int* masks, Rows features, PackedWeights weights,
                   Output<T> out) {
-  using Warp = DirectWarp<T, kBatch>;
+  using Warp = DirectWarp<T>;
   extern __shared__ Granule fragments[];
   __shared__ int turns_taken;
   begin_kernel();
@@ -111,8 +114,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
 
   const int first_tap = granule < features.granules ? lane % kSlab / weights.granules_per_tap : table.taps;
   features = features.from(granule);
-  if (features.granules <= 0)
-    features.stride = 0;  // a stride that varies by lane gets one instruction an address, not three
+  // A stride that differs between lanes gets one instruction for an address, and a uniform one three.
+  if (features.granules <= 0) features.stride = 0;
   const Warp warp{table, fragments, features, first_tap, kSlab / weights.granules_per_tap};
   // A share of a plan is every so-manyth run, since they differ in weight. Otherwise it is contiguous, for the cache.
   const int runs = ceil_div(table.rows, Warp::kRun), share = blockIdx.x / weights.tiles,
@@ -133,20 +136,20 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
 }  // namespace detail
 
 // For the layers that is_narrow() accepts. `planned` may be null.
-template <int kBatch, int kWarps, typename T>
+template <typename T>
 void forward_direct(const Cuda& on, const Forward<T>& problem, const Rows& features, const int* planned) {
   const Packing weights(on, problem, kColumnGroup, features.granules > 2 ? kSlab : features.granules,
                         SlabLayout::fragments);
-  const int runs = ceil_div(problem.table.rows, detail::DirectWarp<T, kBatch>::kRun);
+  const int runs = ceil_div(problem.table.rows, detail::DirectWarp<T>::kRun);
   const int shares = std::clamp(chip(on).multiprocessors / weights.tiles, 1, runs);
-  const Grid grid{shares * weights.tiles, kWarps * kWarpSize,
+  const Grid grid{shares * weights.tiles, detail::kDirectThreads,
                   weights.slabs * kColumnGroup * kSlab * int{sizeof(Granule)}};
   const Plan plan(problem.table, planned);
   const bool skips = planned && weights.granules_per_tap == kSlab;
   const Table table = skips ? Table{plan.inputs(0), plan.outputs(), plan.taps, plan.padded} : problem.table;
-  launch<detail::direct_kernel<T, kBatch, kWarps>>(on, grid, table, skips ? plan.masks() : nullptr, features,
-                                                   static_cast<const PackedWeights&>(weights),
-                                                   Output<T>{problem.out.data, weights.bias, problem.weight.outputs});
+  launch<detail::direct_kernel<T>>(on, grid, table, skips ? plan.masks() : nullptr, features,
+                                   static_cast<const PackedWeights&>(weights),
+                                   Output<T>{problem.out.data, weights.bias, problem.weight.outputs});
 }
 
 }  // namespace geomops::conv

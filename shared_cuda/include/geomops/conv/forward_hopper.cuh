@@ -9,6 +9,8 @@
 //   multipliers a warpgroup a band. Each runs wgmma on the stages whose tap its band has, and stores its sums.
 //
 // The rings run on across taps and tiles, so none of the three dependent loads (mask, entry, row) is ever waited for.
+// What cp.async writes, wgmma reads with no proxy fence between, as in NVIDIA's own kernels: that fence is a full
+// memory barrier.
 #pragma once
 
 #include "geomops/conv/packing.cuh"

@@ -1,5 +1,6 @@
 // The three engines of the weight gradient. Each adds the outer products of a stage of pairs to a block's
-// kInputs x kOutputs sums, and at the end hands them to `store(input, output, two adjacent sums)`.
+// kInputs x kOutputs sums, and at the end hands them to `store(input, output, two adjacent sums)`. An engine reads
+// up to kStagesInUse stages at a time, and after retire() is done with all but the newest of them.
 #pragma once
 
 #include "geomops/conv/operands.cuh"

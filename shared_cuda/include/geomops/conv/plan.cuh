@@ -10,10 +10,6 @@
 #include "geomops/core/columns.h"
 #include "geomops/group/sort.h"
 
-#ifndef LAB
-#define LAB(index, value) (value)
-#endif
-
 namespace geomops::conv {
 
 constexpr int kBand = 64;

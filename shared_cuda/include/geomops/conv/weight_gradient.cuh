@@ -89,16 +89,19 @@ __global__ void __launch_bounds__(Engine::kThreads, kBlocks)
 
 }  // namespace detail
 
-// Regions are short enough to give every multiprocessor several blocks and to stay in the L2 cache, and long enough
-// that their partials cost little beside their rows.
+// Regions are short enough to give every multiprocessor a few rounds of blocks and to stay in the L2 cache, and long
+// enough that their partials cost little beside their rows, and take a bounded amount of memory.
 template <typename T>
 Regions choose_regions(const Cuda& on, const WeightGradient<T>& problem, int64_t tiles, int blocks_at_once) {
-  const int rows = problem.table.rows;
-  const int64_t per_region = tiles * problem.table.taps, slots = int64_t{chip(on).multiprocessors} * blocks_at_once;
-  const int64_t to_fill = ceil_div(rows, ceil_div(LAB(7, tiles > 1 ? 3 : 2) * slots, per_region));
-  const int longest = LAB(4, std::max(6144, std::min(problem.out.inputs, problem.out.outputs) * 64));
-  const int length = std::clamp<int64_t>(to_fill, 512, longest);
-  return {rows, length, length == longest};
+  constexpr int64_t kShortest = 512, kPartialBytes = 512 << 20;
+  const Weights& shape = problem.out;
+  const int64_t rows = problem.table.rows, blocks = (tiles > 1 ? 3 : 2) * chip(on).multiprocessors * blocks_at_once;
+  const int64_t fills_chip = ceil_div(rows, ceil_div(blocks, tiles * shape.taps));
+  const int64_t fits_cache = std::max(6144, std::min({shape.inputs, shape.outputs, 512}) * 64);
+  const int64_t affordable = kPartialBytes / (int64_t{shape.taps} * shape.inputs * shape.outputs * sizeof(Wide<T>));
+  const int64_t length =
+      std::max(std::clamp(fills_chip, kShortest, fits_cache), ceil_div(rows, std::max<int64_t>(affordable, 1)));
+  return {problem.table.rows, static_cast<int>(length), fills_chip >= fits_cache && affordable > 8};
 }
 
 // kBlocks of them should fit on a multiprocessor.

@@ -1,154 +1,160 @@
-"""Runs a pillar encoder over a LiDAR scan, forward and backward, with geomops.scatter and with plain PyTorch.
+"""A tour of the five packages on one scan, which ends in a picture and a table of times.
 
-It checks that the two agree, prints both times, and draws the scan from above.
+Each package draws one panel (see tour.py). Then one op of each is checked against plain PyTorch, and both are timed.
 """
 
 from __future__ import annotations
 
 import argparse
-import copy
 import math
 import re
-import statistics
 import sys
-import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmarks"))  # for the timer and the plain PyTorch ops
+
+import plain_spc
 import torch
+import tour
+from bench_correlation import layer, plain_correlation
+from bench_graphconv import plain_sum
+from bench_scatter import plain_pool
 from matplotlib import colormaps
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from scans import PASS_COLUMNS, Array, ScanError, read_scan, street_scene
-from torch import Tensor, nn
+from timer import device_name, format_table, time_call
+from torch import Tensor
+from workloads import CorrelationCase
 
-from geomops.scatter import Groups, voxelization
+import geomops.sparsetensor as ME
+from geomops.graphconv import gather_scatter
+from geomops.scatter import dynamic_scatter
 
 TOLERANCE = 1e-3  # of the largest value: the two sides add float32 numbers in different orders
+WIDTH = 800  # of a rendered view, in pixels
+CHANNELS = 32
+BACKGROUND = "#14181f"
 
 
-class Grid(NamedTuple):
-    """Square pillars that stand on a rectangle. Points are measured from its lowest corner, `origin`."""
-
-    origin: list[float]
-    pillar: tuple[float, float, float]
-    shape: tuple[int, int]  # along x, then y
-
-
-def fit_grid(scan: Array) -> tuple[Grid, Tensor]:
-    """A grid around all but the stray points, finer for a denser scan, and the float32 points on it."""
-    points = torch.from_numpy(scan)
-    strays = len(points) // 5000
+def into_cube(scan: Array) -> Tensor:
+    """All but the stray points, in the cube [-1, 1]^3. float32 comes last, being too coarse for map coordinates."""
+    points, strays = torch.from_numpy(scan), len(scan) // 50
     low, high = points.kthvalue(1 + strays, 0).values, points.kthvalue(len(points) - strays, 0).values
-    length, width, height = (high - low).tolist()
-    size = float(f"{max(length, width, 1e-3) / min(1.5 * len(points) ** 0.5, 500):.2g}")
-    origin = low - size / 2
-    grid = Grid(origin.tolist(), (size, size, height + size), (int(length / size) + 2, int(width / size) + 2))
-    return grid, (points - origin).float()  # shifted first, since float32 is too coarse for map coordinates
+    points = (points - (low + high) / 2) / (0.53 * (high - low).max().clamp(min=1e-3))
+    return points[(points.abs() < 0.999).all(1)].float()
 
 
-def find_pillars(points: Tensor, grid: Grid) -> Groups:
-    """Groups the points once. Every pooling and un-pooling after that reuses the grouping."""
-    (size, _, height), (along_x, along_y) = grid.pillar, grid.shape
-    cells = voxelization(points, grid.pillar, (0, 0, 0, along_x * size, along_y * size, height), max_points=-1)
-    assert isinstance(cells, Tensor)  # with no limit on points, the result is just each point's cell
-    return Groups(cells)
+def fit_octree(points: Tensor) -> tour.Octree:
+    """The finest octree, up to level 8, in which most points share their cell."""
+    for level in range(8, 4, -1):
+        octree = tour.Octree(points, level)
+        if len(octree.cells) < 0.6 * len(points):
+            break
+    return octree
 
 
-class PlainPillars:
-    """The same as `find_pillars`, in plain PyTorch."""
-
-    def __init__(self, points: Tensor, grid: Grid) -> None:
-        cells = (points / points.new_tensor(grid.pillar)).floor()
-        self.kept = ((cells >= 0) & (cells < cells.new_tensor([*grid.shape, 1]))).all(1).nonzero()[:, 0]
-        self.keys, self.pillar = cells[self.kept].int().flip(1).unique(dim=0, return_inverse=True)
-        self.num_points = len(points)
-
-    def reduce(self, feats: Tensor, how: str) -> Tensor:
-        kept, out = feats.index_select(0, self.kept), feats.new_zeros(len(self.keys), feats.shape[1])
-        index = self.pillar[:, None].expand_as(kept)
-        return out.scatter_reduce(0, index, kept, "amax" if how == "max" else how, include_self=False)
-
-    def gather(self, feats: Tensor) -> Tensor:
-        out = feats.new_zeros(self.num_points, feats.shape[1])
-        return out.index_copy_(0, self.kept, feats.index_select(0, self.pillar))
+def colours(name: str, values: Tensor) -> Tensor:
+    """[..., 3] colours for values from 0 to 1, and grey for NaN."""
+    mapped = colormaps[name].with_extremes(bad="#8b93a1")(values.cpu().numpy())
+    return torch.from_numpy(mapped[..., :3]).float().to(values.device)
 
 
-class PillarEncoder(nn.Module):
-    """A two-layer PointNet in every pillar, as in PointPillars with dynamic voxelization."""
+def panels(points: Tensor, octree: tour.Octree) -> dict[str, Tensor]:
+    """[H, W, 4] images, by their titles."""
+    cells, ground, top = octree.cells, points[:, 2].kthvalue(1 + len(points) // 100).values, points[:, 2].max()
+    target = points.new_tensor([0, 0, ground])
+    view, other = (octree.view(*tour.camera_rays(target, WIDTH, aside)) for aside in (0, 0.15))
+    seen, grain = view.cell >= 0, torch.rand(len(cells)).to(points)
 
-    def __init__(self, channels: int = 32) -> None:
-        super().__init__()
-        self.first = nn.Sequential(nn.Linear(4, channels), nn.ReLU())
-        self.second = nn.Sequential(nn.Linear(2 * channels, channels), nn.ReLU())
+    def by_height(z: Tensor) -> Tensor:
+        return colours("Spectral_r", 0.1 + 0.9 * ((z - ground) / (top - ground + 1e-6)).clamp(min=0) ** 0.7)
 
-    def forward(self, points: Tensor, pillars: Groups | PlainPillars) -> Tensor:
-        offsets = points - pillars.gather(pillars.reduce(points, "mean"))
-        feats = self.first(torch.cat([offsets, points[:, 2:]], 1))
-        context = pillars.gather(pillars.reduce(feats, "max"))
-        return pillars.reduce(self.second(torch.cat([feats, context], 1)), "max")
+    def image(pixels: Tensor, shown: Tensor = seen) -> Tensor:
+        return torch.cat([pixels.clamp(0, 1), shown[..., None]], 2).cpu()
 
+    def painted(paint: Tensor) -> Tensor:
+        return image(paint[view.cell] * view.light[..., None])
 
-class Step(NamedTuple):
-    cells: Tensor
-    feats: Tensor
-    gradients: tuple[Tensor, ...]
-
-
-def train_step(encoder: PillarEncoder, points: Tensor, pillars: Groups | PlainPillars) -> Step:
-    feats = encoder(points, pillars)
-    return Step(pillars.keys, feats.detach(), torch.autograd.grad(feats.square().mean(), list(encoder.parameters())))
+    heights = tour.height_map(points, octree.level).flip(0)
+    nearness = tour.disparity(*(grain[each.cell] * (each.cell >= 0) for each in (view, other)))
+    return {
+        "spc: rays and shadows through an octree": painted(by_height((cells[:, 2] + 0.5) * 2 / 2**octree.level - 1)),
+        "scatter: each pillar's height": image(by_height(heights), heights.isfinite()),
+        "sparsetensor: normals by convolution": image(0.2 + 0.75 * tour.normals(cells).abs()[view.cell]),
+        "graphconv: objects by diffusion": painted(0.25 + 0.75 * colours("hsv", tour.object_hues(cells))),
+        "correlation: depth from two views": image(colours("turbo", nearness / tour.STEREO_SHIFTS + 0.5)),
+    }
 
 
-def difference(encoder: PillarEncoder, points: Tensor, grid: Grid) -> float:
-    """How far our features and gradients are from plain PyTorch's, each relative to its largest value."""
-    both: list[Groups | PlainPillars] = [find_pillars(points, grid), PlainPillars(points, grid)]
-    if not torch.equal(both[0].keys, both[1].keys):
-        return math.inf
-    # Gradients are compared in float64. In float32 a rounding can change which point holds a maximum.
-    precise = copy.deepcopy(encoder).double()
-    ours, plain = (
-        [encoder(points, pillars).detach(), *train_step(precise, points.double(), pillars).gradients]
-        for pillars in both
+def draw(path: Path, title: str, images: dict[str, Tensor]) -> None:
+    figure = Figure(figsize=(15, 6.4), layout="constrained", facecolor=BACKGROUND)
+    places = figure.subplot_mosaic("AABC;AADE").values()
+    for axes, (name, pixels) in zip(places, images.items(), strict=True):
+        axes.imshow(pixels.numpy())
+        axes.set_title(name, color="white")
+        axes.set_axis_off()
+    figure.supxlabel(title, color="#8b93a1", parse_math=False)
+    figure.savefig(path, format="png", dpi=110)
+
+
+class Race(NamedTuple):
+    package: str
+    job: str
+    ours: Callable[[], Tensor]
+    plain: Callable[[], Tensor]
+
+    def difference(self) -> float:
+        ours, plain = self.ours(), self.plain()
+        if ours.shape != plain.shape:
+            return math.inf
+        return ((ours - plain).abs().max() / plain.abs().max().clamp(min=1e-30)).item() if plain.numel() else 0.0
+
+
+def races(points: Tensor, octree: tour.Octree) -> Iterator[Race]:
+    device, cells = points.device, octree.cells
+    pillars, point_feats = tour.pillars_of(points, octree.level), torch.randn(len(points), CHANNELS, device=device)
+    yield Race(
+        "scatter",
+        f"pool {len(points):,} points into pillars",
+        lambda: dynamic_scatter(point_feats, pillars, "max")[0],
+        lambda: plain_pool(point_feats, pillars, "max")[0],
     )
-    gaps = [(a - b).abs().max() / b.abs().max().clamp(min=1e-30) for a, b in zip(ours, plain, strict=True)]
-    return torch.stack(gaps).max().item()
+    edges, feats = tour.touching(cells), torch.randn(len(cells), CHANNELS, device=device)
+    job = f"sum over {len(edges):,} edges"
+    yield Race("graphconv", job, lambda: gather_scatter(feats, edges), lambda: plain_sum(feats, edges))
+
+    case = CorrelationCase((1, CHANNELS, 150, 200), max_displacement=4)
+    first, second = torch.randn(2, *case.shape, device=device)
+    correlate, job = layer(case), "match 200 x 150 pixels at 81 shifts"
+    yield Race("correlation", job, lambda: correlate(first, second), lambda: plain_correlation(first, second, case))
+
+    convolve = ME.MinkowskiConvolution(CHANNELS, CHANNELS, kernel_size=3, dimension=3).to(device)
+    yield Race(
+        "sparsetensor",
+        f"index and convolve {len(cells):,} voxels",
+        lambda: convolve(tour.as_sparse(cells, feats)).F,
+        lambda: plain_spc.conv3d(feats, convolve.kernel, cells, tour.steps(3, device)),
+    )
+    # In float64, so that the two sides agree on the rays that graze a cell.
+    origin, direction = (each.flatten(0, 1) for each in tour.camera_rays(points.mean(0).double(), 200))
+    yield Race(
+        "spc",
+        f"trace {len(origin):,} rays",
+        lambda: octree.trace(origin, direction)[2],
+        lambda: plain_spc.raytrace(octree.tree.octrees, octree.nodes, origin, direction, octree.level)[2],
+    )
 
 
-def milliseconds(step: Callable[[], Step], device: torch.device) -> float:
-    times = []
-    with torch.autograd.set_multithreading_enabled(False):  # autograd's own thread makes short times erratic
-        for _ in range(21 if device.type == "cuda" else 3):
-            start = time.perf_counter()
-            step()
-            if device.type == "cuda":
-                torch.cuda.synchronize(device)
-            times.append(1e3 * (time.perf_counter() - start))
-    return statistics.median(times)
-
-
-def draw(path: Path, title: str, grid: Grid, step: Step, heights: Tensor) -> None:
-    """Each pillar's height, and its features' three principal components as a colour."""
-    feats = step.feats.cpu() - step.feats.cpu().mean(0)
-    components = feats @ torch.linalg.eigh(feats.T @ feats).eigenvectors[:, -3:].flip(1)
-    colours = (0.6 + 0.3 * components / components.std(0, correction=0).clamp(min=1e-9)).clamp(0, 1)
-    (_, y, x), (along_x, along_y) = step.cells.long().cpu().T, grid.shape
-    top, picture = torch.full((along_y, along_x), math.nan), torch.zeros(along_y, along_x, 3)
-    top[y, x], picture[y, x] = heights.cpu() + grid.origin[2], colours
-
-    figure = Figure(figsize=(14, 1.2 + 6 * min(max(along_y / along_x, 0.3), 1.2)), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True)
-    (x0, y0, _), size = grid.origin, grid.pillar[0]
-    extent = (x0, x0 + along_x * size, y0, y0 + along_y * size)
-    bright = ListedColormap(colormaps["turbo"](torch.linspace(0.12, 0.92, 256).numpy()))  # its ends vanish on black
-    figure.colorbar(left.imshow(top.numpy(), bright, origin="lower", extent=extent), ax=left, shrink=0.8, label="z")
-    right.imshow(picture.numpy(), origin="lower", extent=extent)
-    left.set(title="The highest point of each pillar", xlabel="x", ylabel="y", facecolor="black")
-    right.set(title="The untrained encoder's features", xlabel="x")
-    figure.suptitle(title, parse_math=False)
-    figure.savefig(path, format="png", dpi=130)
+def check_and_time(race: Race, device: torch.device) -> dict[str, str]:
+    gap = race.difference()
+    if not gap <= TOLERANCE:
+        sys.exit(f"error: geomops.{race.package} and plain PyTorch differ by {gap:.1e}: please report this")
+    ours, plain = (time_call(call, device) / 1000 for call in (race.ours, race.plain))
+    times = {"geomops, ms": f"{ours:.2f}", "plain PyTorch, ms": f"{plain:.2f}", "speed-up": f"{plain / ours:.1f}x"}
+    return {"op": f"{race.package}: {race.job}", **times, "difference": f"{gap:.0e}"}
 
 
 def parse_options() -> argparse.Namespace:
@@ -158,7 +164,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--columns", type=int, metavar="N", help=f"if a .bin's layout is in doubt, {PASS_COLUMNS}")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu", help="cpu, cuda or cuda:N")
-    parser.add_argument("--output", type=Path, default=Path("birds_eye.png"), help="default: %(default)s")
+    parser.add_argument("--output", type=Path, default=Path("tour.png"), help="default: %(default)s")
     options = parser.parse_args()
     if not re.fullmatch(r"cpu|cuda(:\d+)?", options.device):
         parser.error(f"--device is {options.device!r}, expected cpu, cuda or cuda:N")
@@ -173,6 +179,7 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+@torch.no_grad()
 def main() -> None:
     options = parse_options()
     device = torch.device(options.device)
@@ -183,40 +190,19 @@ def main() -> None:
             sys.exit(f"error: {error}")
     for note in notes:
         print(f"warning: {note.message}", file=sys.stderr)
-    grid, points = fit_grid(scan)
-    points = points.to(device)
     torch.manual_seed(0)
-    encoder = PillarEncoder().to(device)
-
-    def ours() -> Step:
-        return train_step(encoder, points, find_pillars(points, grid))
-
-    def plain() -> Step:
-        return train_step(encoder, points, PlainPillars(points, grid))
-
-    step, name = ours(), options.file.name if options.file else "a generated street"
-    title = f"{name}: {len(points):,} points, {len(step.cells):,} pillars {grid.pillar[0]:g} wide"
-    hardware = (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    )
-    print(f"Scan     {title}\nDevice   {hardware}; torch {torch.__version__}", flush=True)
-
-    gap = difference(encoder, points, grid)
-    if not gap <= TOLERANCE:
-        sys.exit(f"error: geomops and plain PyTorch differ by {gap:.1e}, more than {TOLERANCE:.0e}: please report this")
-    print(f"Check    the same pillars as plain PyTorch; features and gradients agree to {gap:.1e}", flush=True)
-
-    our_time, plain_time = milliseconds(ours, device), milliseconds(plain, device)
-    print(
-        f"Time     geomops {our_time:.2f} ms, plain PyTorch {plain_time:.2f} ms ({plain_time / our_time:.1f}x),", end=""
-    )
-    print(" for grouping, forward and backward")
+    points = into_cube(scan).to(device)
+    octree = fit_octree(points)
+    name = options.file.name if options.file else "a generated street"
+    title = f"{name}: {len(scan):,} points, {len(points):,} of them in view, in {len(octree.cells):,} voxels"
+    print(f"Scan     {title}\nDevice   {device_name(device)}; torch {torch.__version__}", flush=True)
 
     try:
-        draw(options.output, title, grid, step, find_pillars(points, grid).reduce(points[:, 2], "max"))
+        draw(options.output, title, panels(points, octree))
     except OSError as error:
         sys.exit(f"error: {options.output} cannot be written ({error.strerror}): pass another --output")
-    print(f"Picture  {options.output.resolve()}")
+    print(f"Picture  {options.output.resolve()}\n", flush=True)
+    print(format_table([check_and_time(race, device) for race in races(points, octree)]))
 
 
 if __name__ == "__main__":

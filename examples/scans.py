@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
@@ -154,25 +154,37 @@ def column_period(values: Array) -> int | None:
 
 
 def street_scene() -> Array:
-    """What a 64-beam LiDAR on a car's roof sees at a crossroads: road, buildings, cars and lamp posts."""
-    rng = np.random.default_rng(0)
-    boxes: list[tuple[float, ...]] = []  # x and y of the centre; length, width and height
-    for side in (-1, 1):
-        for place in (-58, -41, -22, 26, 44, 61):
-            boxes.append((place, side * rng.uniform(21, 26), rng.uniform(12, 16), 14, rng.uniform(5, 14)))
-        boxes += [(x, side * 10.5, 0.3, 0.3, 5) for x in range(-54, 60, 12)]
-        boxes += [(x + rng.uniform(-2, 2), side * 8, 4.4, 1.8, 1.5) for x in (-44, -33, -24, -14, 17, 27, 39)]
-        boxes += [(side * x, side * 3, 4.6, 1.9, 1.6) for x in (9, 30)]
-        boxes += [(2 + side * 3, side * y, 1.9, 4.6, 1.6) for y in (17, 31)]
+    """A survey of a crossroads, in metres: the ground, houses, trees and cars, with a point about every 17 cm."""
+    rng, spacing = np.random.default_rng(0), 0.17
 
-    turn, tilt = np.meshgrid(np.linspace(0.001, 2 * np.pi, 2048, endpoint=False), 0.07 - np.geomspace(0.04, 0.5, 64))
-    rays = np.stack([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)]).reshape(3, -1)
-    sensor = np.array([[0], [0], [2.2]])
-    reach = np.where(rays[2] < 0, -sensor[2] / rays[2], np.inf)
-    for x, y, length, width, height in boxes:
-        corners = np.array([[x - length / 2, y - width / 2, 0], [x + length / 2, y + width / 2, height]])
-        crossings = (corners[:, :, None] - sensor) / rays
-        enter, leave = crossings.min(0).max(0), crossings.max(0).min(0)
-        reach = np.where((enter > 0) & (enter < leave), np.minimum(reach, enter), reach)
-    seen = reach < 70
-    return (sensor + rays[:, seen] * rng.normal(reach[seen], 0.03)).T
+    def patch(corner: ArrayLike, *sides: ArrayLike) -> Array:
+        grid = np.meshgrid(*(np.linspace(0, 1, 2 + int(np.linalg.norm(side) / spacing)) for side in sides))
+        return np.add(corner, np.reshape(grid, (2, -1)).T @ np.array(sides))
+
+    def box(x: float, y: float, length: float, width: float, height: float, ridge: float = 0) -> Array:
+        """Four walls, and a roof whose middle is `ridge` higher."""
+        corner, (along, across, up) = np.array([x - length / 2, y - width / 2, 0]), np.diag([length, width, 1])
+        walls = [(0, along), (0, across), (across, along), (along, across)]
+        points = np.concatenate([patch(corner + start, side, (height + ridge) * up) for start, side in walls])
+        roof = patch(corner, along, across)
+        points_top, roof[:, 2] = (height + ridge * (1 - 2 * abs(each[:, 1] - y) / width) for each in (points, roof))
+        return np.concatenate([points[points[:, 2] < points_top], roof])
+
+    def tree(x: float, y: float, radius: float) -> Array:
+        crown = rng.normal(size=(int(30 * (radius / spacing) ** 2), 3))
+        crown *= radius / np.linalg.norm(crown, axis=1, keepdims=True)
+        return np.concatenate([crown + np.array([x, y, 2 + radius]), box(x, y, 0.3, 0.3, 2.1)])
+
+    parts = [patch((-30, -30, 0), (60, 0, 0), (0, 60, 0))]
+    parts += [box(-22, 20, 10, 12, 13), box(-11.5, 19, 7, 9, 7, 3), box(14, 20, 11, 9, 6, 4), box(25, 21, 6, 8, 16)]
+    parts += [box(-20, -20, 13, 8, 4, 3), box(22, -21, 8, 7, 3, 2.5)]
+    for x, y in [(-25, 9), (-17, 9), (-9, 9), (10, 9), (18, 9), (26, 9), (-9, -11), (-9, -24), (11, -12), (12, -23)]:
+        parts.append(tree(x, y, rng.uniform(1.5, 2.3)))
+    for x, y in [(-24, 3), (-13, -3), (9, 3), (17, -3), (25, -3)]:
+        parts += [
+            box(x, y, 4.4, 1.8, 0.9),
+            box(x, y, 2.2, 1.6, 1.5),
+            box(y, x, 1.8, 4.4, 0.9),
+            box(y, x, 1.6, 2.2, 1.5),
+        ]
+    return rng.normal(np.concatenate(parts), 0.01)

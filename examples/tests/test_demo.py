@@ -1,5 +1,6 @@
 """The demo, run as a user runs it."""
 
+import importlib
 import runpy
 import sys
 from pathlib import Path
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-pytest.importorskip("geomops.scatter")
+PACKAGES = ("scatter", "graphconv", "correlation", "sparsetensor", "spc")
+for name in PACKAGES:
+    pytest.importorskip(f"geomops.{name}")
 imread = pytest.importorskip("matplotlib.image").imread
 
 EXAMPLES = Path(__file__).parents[1]
@@ -28,19 +31,25 @@ def demo(monkeypatch, tmp_path, capsys):
     return run
 
 
+@pytest.fixture
+def tour(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    return importlib.import_module("tour")
+
+
 def cloud(rows=2000):
     return np.random.default_rng(0).normal(0, (10, 10, 1), (rows, 3))
 
 
 def test_generated_street(demo, device):
     printed = demo("--device", device).out
-    hardware = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
-    for expected in ("a generated street", hardware, "gradients agree", "ms, plain PyTorch", "birds_eye.png"):
+    hardware = torch.cuda.get_device_name() if device.type == "cuda" else "threads"
+    for expected in ("a generated street", hardware, "tour.png", *(f"| {name}: " for name in PACKAGES)):
         assert expected in printed
-    assert (np.ptp(imread("birds_eye.png")[..., :3], axis=2) > 0.3).mean() > 0.02, "the picture has little colour"
+    assert (np.ptp(imread("tour.png")[..., :3], axis=2) > 0.3).mean() > 0.2, "the picture has little colour"
 
 
-def test_map_coordinates_give_the_same_pillars(demo):
+def test_map_coordinates_give_the_same_voxels(demo):
     near = np.round(cloud() * 1024) / 1024
     np.save("scan.npy", near)
     first = demo("scan.npy").out
@@ -51,7 +60,7 @@ def test_map_coordinates_give_the_same_pillars(demo):
 @pytest.mark.parametrize("points", [cloud(1), cloud(100) * (0, 0, 1), cloud(100) * (1, 0, 0)], ids=["one", "z", "x"])
 def test_degenerate_clouds(demo, points):
     np.save("scan.npy", points)
-    assert "gradients agree" in demo("scan.npy").out
+    assert "| spc: " in demo("scan.npy").out
 
 
 def test_columns_and_output(demo):
@@ -67,12 +76,12 @@ def test_columns_and_output(demo):
 
 
 def test_a_wrong_result_stops_it(demo, monkeypatch):
-    from geomops.scatter import Groups
+    from geomops.correlation import Correlation
 
-    gather = Groups.gather
-    monkeypatch.setattr(Groups, "gather", lambda groups, feats: gather(groups, feats) * 1.02)
+    forward = Correlation.forward
+    monkeypatch.setattr(Correlation, "forward", lambda *arguments: forward(*arguments) * 1.02)
     np.save("scan.npy", cloud())
-    with pytest.raises(SystemExit, match="differ by"):
+    with pytest.raises(SystemExit, match="correlation and plain PyTorch differ by"):
         demo("scan.npy")
 
 
@@ -81,3 +90,24 @@ def test_bad_option(demo, capsys, option):
     with pytest.raises(SystemExit):
         demo(*option)
     assert f"error: {option[0]} is " in capsys.readouterr().err
+
+
+def test_normals_of_a_slope(tour, device):
+    x, y = torch.cartesian_prod(torch.arange(12), torch.arange(12)).T
+    normals = tour.normals(torch.stack([x, y, x], 1).int().to(device)).cpu()
+    assert (normals @ torch.tensor([1, 0, -1]).div(2**0.5)).abs().min() > 0.99
+
+
+def test_each_object_gets_one_hue(tour, device):
+    ground = torch.cartesian_prod(torch.arange(20), torch.arange(20), torch.tensor([0]))
+    post = torch.cartesian_prod(torch.arange(2), torch.arange(2), torch.arange(2, 7))
+    cells = torch.cat([post, post + torch.tensor([9, 9, 0]), ground]).int().to(device)
+    hues = tour.object_hues(cells)
+    first, second = hues[:40].view(2, 20)
+    assert max(first.std(), second.std()) < 1e-3 < (first[0] - second[0]).abs()
+    assert hues[40:].isnan().all()
+
+
+def test_disparity_finds_a_shift(tour, device):
+    left = torch.rand(30, 80, device=device)
+    assert (tour.disparity(left, left.roll(-3, 1))[:, 10:-10] == 3).all()

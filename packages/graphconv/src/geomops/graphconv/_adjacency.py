@@ -88,18 +88,22 @@ class Adjacency:
 
     @property
     def num_verts(self) -> int:
+        """V, the number of vertices."""
         return self._num_verts
 
     @property
     def num_edges(self) -> int:
+        """E, the number of rows in `edges`."""
         return self._edges.shape[0]
 
     @property
     def directed(self) -> bool:
+        """Whether only column 0 of an edge receives."""
         return self._directed
 
     @property
     def device(self) -> torch.device:
+        """The device of the edges."""
         return self._edges.device
 
     def to(self, device: torch.device | str | int) -> Adjacency:

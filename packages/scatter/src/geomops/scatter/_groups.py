@@ -62,6 +62,7 @@ class Groups:
 
     @property
     def device(self) -> torch.device:
+        """The device of the rows that were grouped."""
         return self._layout.device
 
     @property

@@ -24,7 +24,8 @@ struct Normaliser : Rows<T> {
 
   GEOMOPS_HD static void merge(State& state, State later) {
     const State high = later.peak > state.peak ? later : state, low = later.peak > state.peak ? state : later;
-    state = {high.peak, high.total + (low.peak == kMasked ? 0 : low.total * std::exp(low.peak - high.peak))};
+    // Under a masked peak the total is 0, or the NaN of a value that no peak could be compared with.
+    state = {high.peak, high.total + low.total * (low.peak == kMasked ? 1 : std::exp(low.peak - high.peak))};
   }
 
   // value - value is NaN for NaN and +infinity, which then reaches the whole group, as in torch.softmax.

@@ -280,3 +280,12 @@ def test_softmax_of_a_float16_hub(device):
 
 def test_softmax_of_nothing(device, values, agree):
     agree(softmax(torch.zeros(0, dtype=torch.int64, device=device)), values(0, 3))
+
+
+@pytest.mark.parametrize("value", [nan, inf])
+@pytest.mark.parametrize("rows", [3, 5000])
+def test_nan_or_infinity_reaches_a_whole_softmax_wherever_it_comes(value, rows, device):
+    src = torch.randn(rows, 4, device=device)
+    src[[0, rows // 2, -1], [0, 1, 2]] = value
+    result = scatter_softmax(src, torch.zeros(rows, dtype=torch.int64, device=device), 0)
+    assert result.isnan().sum(0).tolist() == [rows, rows, rows, 0]

@@ -32,6 +32,7 @@ class _Call:
         require_dtype(src, "src", NUMBERS)
         require_dtype(index, "index", _INDEX)
         require_same_device(index, "index", src, "src")
+        require_integer(dim, "dim")
         axes = src.dim()
         if not -axes <= dim < axes:
             raise IndexError(f"dim is {dim}, expected an axis of src, which has shape {list(src.shape)}")

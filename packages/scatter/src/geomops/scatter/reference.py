@@ -170,7 +170,7 @@ def _extreme(
 
 def _segment_index(src: Tensor, indptr: Tensor) -> tuple[Tensor, int, int]:
     """Each row's range, the reduced axis and the number of ranges. Rows outside them all join one extra range."""
-    dim, groups = indptr.dim() - 1, indptr.shape[-1] - 1
+    dim, groups = indptr.dim() - 1, max(indptr.shape[-1] - 1, 0)
     bounds = indptr.expand(*src.shape[:dim], -1).contiguous()
     rows = torch.arange(src.shape[dim], device=src.device).expand(src.shape[: dim + 1]).contiguous()
     return (torch.searchsorted(bounds, rows, right=True) - 1) % (groups + 1), dim, groups

@@ -205,18 +205,22 @@ class NeighbourTable:
 
     @property
     def num_taps(self) -> int:
+        """K, the number of the kernel's taps."""
         return self._num_taps
 
     @property
     def num_inputs(self) -> int:
+        """The number of input rows."""
         return self._back.rows
 
     @property
     def num_outputs(self) -> int:
+        """N, the number of output rows."""
         return self._ahead.rows
 
     @property
     def device(self) -> torch.device:
+        """The device of the entries."""
         return self._device
 
     @property
@@ -280,6 +284,20 @@ def table_of(
     table = object.__new__(NeighbourTable)
     table._adopt(neighbours, num_inputs, order, input_order, mirrored)
     return table
+
+
+def bare_convolve(features: Tensor, weight: Tensor, table: NeighbourTable, bias: Tensor | None) -> Tensor:
+    """`convolve` with no checks, autocast or gradient, for callers that are their own node of the autograd graph."""
+    ahead = table._ahead
+    if ahead.plan is None:
+        ahead.prepare_for(table._back, features, *weight.shape)
+    return _run_convolve(features, weight, bias, ahead.neighbours, ahead.order, ahead.plan, table._flipped)
+
+
+def bare_weight_gradient(features: Tensor, grad: Tensor, table: NeighbourTable, wide: bool) -> Tensor:
+    """The weight gradient of an earlier `bare_convolve`, in float32 if `wide`."""
+    ahead = table._ahead
+    return _run_weight_gradient(features, grad, wide, ahead.neighbours, ahead.order, ahead.plan, table._flipped)
 
 
 def _refuse_arguments(features: Tensor, weight: Tensor, table: NeighbourTable) -> None:

@@ -16,7 +16,7 @@ from torch.autograd import Function
 from . import _fused_norm, _native
 from ._batch_norm import MinkowskiBatchNorm
 from ._convolution import MinkowskiConvolution
-from ._engine import NeighbourTable, _run_convolve, _run_weight_gradient, convolve
+from ._engine import NeighbourTable, bare_convolve, bare_weight_gradient, convolve
 from ._fused_norm import can_fuse, is_plain, is_readable, is_watched
 from ._nonlinearities import MinkowskiReLU
 from ._sliding import SlidingLayer
@@ -123,17 +123,13 @@ def _convolve(features: Tensor, kernel: Tensor, bias: Tensor | None, table: Neig
         kernel = kernel.to(features.dtype)
         out = features.mm(kernel) if bias is None else torch.addmm(bias, features, kernel)
         return out.to(features.dtype)  # backward may be under an autocast that forward was not
-    ahead = table._ahead
-    if ahead.plan is None:
-        ahead.prepare_for(table._back, features, *kernel.shape)
-    return _run_convolve(features, kernel, bias, ahead.neighbours, ahead.order, ahead.plan, table._flipped)
+    return bare_convolve(features, kernel, table, bias)
 
 
 def _kernel_gradient(features: Tensor, grad: Tensor, kernel: Tensor, table: NeighbourTable | None) -> Tensor:
     if table is None:
         return features.T.mm(grad)
-    ahead, wide = table._ahead, kernel.dtype is torch.float32
-    return _run_weight_gradient(features, grad, wide, ahead.neighbours, ahead.order, ahead.plan, table._flipped)
+    return bare_weight_gradient(features, grad, table, kernel.dtype is torch.float32)
 
 
 class BlockTraining(Function):

@@ -24,7 +24,7 @@ class _Loss(Protocol):
 
 def _named(function: _Function, name: str) -> _Function:
     function.__name__ = function.__qualname__ = name  # pickles find a function by its name
-    function.__doc__ = f"`torch.nn.functional.{name}` on ``input.F``."
+    function.__doc__ = f"`torch.nn.functional.{name}` on ``input.F``, which is ``[N, C]``."
     return function
 
 

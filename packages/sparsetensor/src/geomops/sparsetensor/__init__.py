@@ -202,6 +202,7 @@ __all__ = [
 
 
 def is_cuda_available() -> bool:
+    """Whether torch finds a GPU. ``python -m geomops.sparsetensor`` says whether this build can use it."""
     return torch.cuda.is_available()
 
 

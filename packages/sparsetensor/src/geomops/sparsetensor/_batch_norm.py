@@ -27,6 +27,7 @@ class MinkowskiBatchNorm(nn.Module):
         self.bn = nn.BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
 
     def forward(self, input: Kind) -> Kind:
+        """Features ``[N, C]`` to ``[N, C]``, on the same key."""
         require_featured(input)
         bn, features = self.bn, input._features
         # With nothing to fuse, torch's kernel does as well on the CPU.

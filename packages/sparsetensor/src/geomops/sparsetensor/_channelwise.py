@@ -34,7 +34,8 @@ class MinkowskiChannelwiseConvolution(WeightedLayer):
 
     @eager
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
-        """`coordinates` chooses the output's map: a key or a tensor of the input's manager, or int32 rows to insert."""
+        """Features ``[N, C]`` to ``[M, C]``. `coordinates` chooses the output's map: a key or a tensor of the input's
+        manager, or int32 ``[M, 1 + D]`` rows to insert."""
         features = self._checked_features(input)
         operands = [features, self.kernel, self.bias]
         kind = "cuda" if features.is_cuda else "cpu"

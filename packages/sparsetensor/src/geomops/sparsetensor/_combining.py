@@ -50,27 +50,27 @@ def _total(features: list[Tensor]) -> tuple[Tensor, torch.dtype]:
 
 
 def cat(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
-    """Joins the channels of tensors, or of fields, that have one key."""
+    """Joins the ``[N, Ci]`` features of tensors, or of fields, that have one key, into ``[N, sum of Ci]``."""
     first, features = _on_one_key(sparse_tensors)
     return first._like(torch.cat(features, 1))
 
 
 def sum(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
-    """The element-wise sum of tensors, or of fields, that have one key."""
+    """The element-wise sum of ``[N, C]`` tensors, or of fields, that have one key."""
     first, features = _on_one_key(sparse_tensors)
     total, dtype = _total(features)
     return first._like(total.to(dtype))
 
 
 def mean(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
-    """The element-wise mean of tensors, or of fields, that have one key."""
+    """The element-wise mean of ``[N, C]`` tensors, or of fields, that have one key."""
     first, features = _on_one_key(sparse_tensors)
     total, dtype = _total([as_floating(each) for each in features])
     return first._like((total / len(features)).to(dtype))
 
 
 def var(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
-    """The element-wise biased variance of tensors, or of fields, that have one key."""
+    """The element-wise biased variance of ``[N, C]`` tensors, or of fields, that have one key."""
     first, features = _on_one_key(sparse_tensors)
     total, dtype = _total([as_floating(each) for each in features])
     average = total / len(features)
@@ -79,35 +79,35 @@ def var(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
 
 
 class MinkowskiStackCat(nn.Sequential):
-    """Gives every child the same input, and joins their results' channels."""
+    """Gives every child the same input, and joins their ``[N, Ci]`` results by `cat`."""
 
     def forward(self, input: Any) -> Any:
         return cat([child(input) for child in self])
 
 
 class MinkowskiStackSum(nn.Sequential):
-    """Gives every child the same input, and sums their results."""
+    """Gives every child the same input, and sums their ``[N, C]`` results."""
 
     def forward(self, input: Any) -> Any:
         return sum([child(input) for child in self])
 
 
 class MinkowskiStackMean(nn.Sequential):
-    """Gives every child the same input, and averages their results."""
+    """Gives every child the same input, and averages their ``[N, C]`` results."""
 
     def forward(self, input: Any) -> Any:
         return mean([child(input) for child in self])
 
 
 class MinkowskiStackVar(nn.Sequential):
-    """Gives every child the same input, and takes the biased variance of their results."""
+    """Gives every child the same input, and takes the biased variance of their ``[N, C]`` results."""
 
     def forward(self, input: Any) -> Any:
         return var([child(input) for child in self])
 
 
 class MinkowskiUnion(MinkowskiModuleBase):
-    """Sums tensors of one manager on a new map: the first one's rows, then the others' new rows."""
+    """Sums ``[Ni, C]`` tensors of one manager on a new map: the first one's rows, then the others' new rows."""
 
     @eager
     def forward(self, *inputs: SparseTensor | Sequence[SparseTensor]) -> SparseTensor:
@@ -123,7 +123,7 @@ class MinkowskiUnion(MinkowskiModuleBase):
 
 
 class MinkowskiPruning(MinkowskiModuleBase):
-    """Keeps the rows where a bool `mask` is true, in order, on a new map."""
+    """Keeps the rows of ``[N, C]`` where a bool `mask` ``[N]`` is true, in order, on a new map."""
 
     @eager
     def forward(self, input: SparseTensor, mask: Tensor) -> SparseTensor:

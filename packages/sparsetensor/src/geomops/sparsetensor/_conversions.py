@@ -11,7 +11,7 @@ from torch import Tensor
 from ._eager import eager
 from ._featured import Featured, require_featured
 from ._network import MinkowskiModuleBase
-from ._runtime import require_tensor
+from ._runtime import require_integer, require_tensor
 from ._sparse_tensor import SparseTensor, require_sparse_tensor
 from ._tensor_field import TensorField
 
@@ -46,6 +46,10 @@ def _given_sites(coordinates: Tensor, sites: Tensor) -> Tensor:
 def dense_coordinates(shape: Sequence[int]) -> Tensor:
     """The coordinates of every site of a ``[B, C, ...]`` array, in C order."""
     _require_spatial(shape, "shape")
+    for size in shape:
+        require_integer(size, "a size in shape")
+        if size < 0:
+            raise ValueError(f"shape is {list(shape)}, expected no size below 0")
     return _all_sites([shape[0], *shape[2:]], None)
 
 
@@ -89,7 +93,7 @@ class MinkowskiToSparseTensor(MinkowskiModuleBase):
 
 
 class MinkowskiToDenseTensor(MinkowskiModuleBase):
-    """Gives ``input.dense(shape)[0]``."""
+    """Gives ``input.dense(shape)[0]``, a plain ``[B, C, *sizes]`` tensor."""
 
     def __init__(self, shape: Sequence[int] | None = None) -> None:
         super().__init__()
@@ -101,7 +105,7 @@ class MinkowskiToDenseTensor(MinkowskiModuleBase):
 
 
 class MinkowskiToFeature(MinkowskiModuleBase):
-    """Gives ``input.F``."""
+    """Gives ``input.F``, a plain ``[N, C]`` tensor."""
 
     def forward(self, x: Featured) -> Tensor:
         require_featured(x, "x")
@@ -117,6 +121,7 @@ class MinkowskiInterpolation(MinkowskiModuleBase):
         self.return_kernel_map, self.return_weights = return_kernel_map, return_weights
 
     def forward(self, input: SparseTensor, tfield: Tensor) -> Any:
+        """Features ``[N, C]`` and float positions `tfield` ``[M, 1 + D]`` to a plain ``[M, C]`` tensor."""
         require_sparse_tensor(input)
         features, rows, weights = input._interpolate(tfield)
         if not (self.return_kernel_map or self.return_weights):

@@ -79,7 +79,8 @@ class _Convolution(WeightedLayer):
         self._make_parameters(*channels, channels if is_matrix else (generator.kernel_volume, *channels), bias)
 
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
-        """`coordinates` chooses the output's map: a key or a tensor of the input's manager, or int32 rows to insert."""
+        """Features ``[N, in]`` to ``[M, out]``. `coordinates` chooses the output's map: a key or a tensor of the
+        input's manager, or int32 ``[M, 1 + D]`` rows to insert."""
         features = self._checked_features(input)
         if self._is_product:
             return SparseTensor._on(_product(features, self.kernel, self.bias), input._key, input._manager)

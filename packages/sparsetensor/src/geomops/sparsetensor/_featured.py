@@ -16,9 +16,8 @@ from ._eager import cached, eager
 from ._enums import SparseTensorQuantizationMode
 from ._groups import Groups
 from ._keys import CoordinateMapKey
-from ._manager import (
-    CoordinateManager,
-)
+from ._manager import CoordinateManager
+from ._runtime import require_same_device, require_tensor
 
 _FORMAT = 1
 _NOT_ATTRIBUTES = {"_features", "_key", "_manager", "_coordinates", "_points"}  # saved by other names, or not at all
@@ -86,52 +85,73 @@ class Featured:
 
     @property
     def features(self) -> Tensor:
+        """``[N, C]``: a row for each coordinate."""
         return self._features
 
     @property
     @eager
     def coordinates(self) -> Tensor:
+        """``[N, 1 + D]``, batch index first: int32 in a sparse tensor, and floating in a field."""
         if self._coordinates is None:
             self._coordinates = self._sites().coordinates.clone()  # so that writing to it cannot spoil the map
         return self._coordinates
 
     @property
     def dimension(self) -> int:
+        """D, the number of spatial axes."""
         return self._manager.D
 
     F, C, D = features, coordinates, dimension
 
+    def _replace_features(self, features: Tensor) -> None:
+        require_tensor(features, "_F")
+        if features.dim() != 2 or features.shape[0] != len(self):
+            raise ValueError(f"_F has shape {list(features.shape)}, expected [{len(self)}, C]")
+        require_same_device(features, "_F", self._features, "the features that it replaces")
+        self._features = features
+
+    # Code written for MinkowskiEngine reads these, and replaces the features by assigning to the first.
+    _F, _C = property(operator.attrgetter("_features"), _replace_features), coordinates
+
     @property
     def tensor_stride(self) -> list[int]:
+        """The distance between neighbouring cells, along each of the D axes."""
         return self._key.get_tensor_stride()
 
     @property
     def coordinate_manager(self) -> CoordinateManager:
+        """The manager that holds the coordinates."""
         return self._manager
 
     @property
     def coordinate_map_key(self) -> CoordinateMapKey:
+        """The name of the coordinates in their manager. Tensors with one key have one row order."""
         return self._key
 
     coordinate_key = coordinate_map_key
 
     @property
     def shape(self) -> torch.Size:
+        """The features' ``[N, C]``."""
         return self._features.shape
 
     @property
     def dtype(self) -> torch.dtype:
+        """The features' dtype."""
         return self._features.dtype
 
     @property
     def device(self) -> torch.device:
+        """The device of the features and coordinates."""
         return self._features.device
 
     @property
     def requires_grad(self) -> bool:
+        """Whether the features need a gradient."""
         return self._features.requires_grad
 
     def size(self, dim: int | None = None) -> Any:
+        """`shape`, or one entry of it."""
         return self._features.shape if dim is None else self._features.shape[dim]
 
     def __len__(self) -> int:
@@ -148,21 +168,27 @@ class Featured:
         return self
 
     def requires_grad_(self: Kind, requires_grad: bool = True) -> Kind:
+        """Sets whether the features need a gradient, and returns this object."""
         return self._holding(self._features.requires_grad_(requires_grad))
 
     def half(self: Kind) -> Kind:
+        """Casts the features to float16, in this object, and returns it."""
         return self._holding(self._features.half())
 
     def bfloat16(self: Kind) -> Kind:
+        """Casts the features to bfloat16, in this object, and returns it."""
         return self._holding(self._features.bfloat16())
 
     def float(self: Kind) -> Kind:
+        """Casts the features to float32, in this object, and returns it."""
         return self._holding(self._features.float())
 
     def double(self: Kind) -> Kind:
+        """Casts the features to float64, in this object, and returns it."""
         return self._holding(self._features.double())
 
     def detach(self: Kind) -> Kind:
+        """Detaches the features, in this object, and returns it."""
         return self._holding(self._features.detach())
 
     # Samples
@@ -175,23 +201,29 @@ class Featured:
 
     @property
     def decomposed_coordinates(self) -> list[Tensor]:
+        """Each sample's ``[Ni, D]`` coordinates, without the batch column."""
         return self._split(self.C[:, 1:])
 
     @property
     def decomposed_features(self) -> list[Tensor]:
+        """Each sample's ``[Ni, C]`` features."""
         return self._split(self._features)
 
     @property
     def decomposed_coordinates_and_features(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The lists `decomposed_coordinates` and `decomposed_features`."""
         return self.decomposed_coordinates, self.decomposed_features
 
     def coordinates_at(self, batch_index: int) -> Tensor:
+        """One sample's ``[Ni, D]`` coordinates, without the batch column."""
         return self.C[:, 1:].index_select(0, self._rows_at(batch_index))
 
     def features_at(self, batch_index: int) -> Tensor:
+        """One sample's ``[Ni, C]`` features."""
         return self._features.index_select(0, self._rows_at(batch_index))
 
     def coordinates_and_features_at(self, batch_index: int) -> tuple[Tensor, Tensor]:
+        """One sample's ``[Ni, D]`` coordinates and ``[Ni, C]`` features."""
         return self.coordinates_at(batch_index), self.features_at(batch_index)
 
     @eager
@@ -314,9 +346,11 @@ class Featured:
         return other
 
     def cpu(self: Kind) -> Kind:
+        """`to` the CPU."""
         return self.to("cpu")
 
     def cuda(self: Kind, device: torch.device | int | None = None, non_blocking: bool = False) -> Kind:
+        """`to` a GPU, by default the current one."""
         return self.to("cuda" if device is None else device, non_blocking=non_blocking)
 
     def pin_memory(self: Kind) -> Kind:

@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from ._convolution import checked_channels
 from ._enums import PoolingMode
 from ._featured import Featured, Kind, broadcasts, require_channels, require_featured
 from ._groups import as_floating
@@ -33,6 +34,7 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
             raise ValueError(f"mode is {self.pooling_mode}, expected one of global pooling")
 
     def forward(self, input: Featured) -> SparseTensor:
+        """Features ``[N, C]`` to ``[samples, C]``, by ascending batch index, with tensor stride 0."""
         require_featured(input)
         key, samples = input._samples()
         reduce = getattr(samples, _reduction(self.pooling_mode) or "")
@@ -67,6 +69,7 @@ class _Broadcast(MinkowskiModuleBase):
         super().__init__()
 
     def forward(self, input: Kind, input_glob: SparseTensor) -> Kind:
+        """Features ``[N, C]`` and ``[samples, C]`` to ``[N, C]``, or both widths if concatenated, on `input`'s key."""
         require_featured(input)
         require_sparse_tensor(input_glob, "input_glob")
         input._require_same_manager(input_glob)
@@ -115,11 +118,12 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
 
     def __init__(self, num_features: int, dimension: int | None = None) -> None:
         super().__init__()
-        self.num_features, self.eps = num_features, 1e-8
+        self.num_features, self.eps = checked_channels(num_features, "num_features"), 1e-8
         self.weight = nn.Parameter(torch.ones(1, num_features))
         self.bias = nn.Parameter(torch.zeros(1, num_features))
 
     def reset_parameters(self) -> None:
+        """Sets `weight` to 1 and `bias` to 0."""
         nn.init.ones_(self.weight)
         nn.init.zeros_(self.bias)
 

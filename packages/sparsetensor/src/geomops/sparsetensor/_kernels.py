@@ -76,7 +76,7 @@ def _custom_steps(region_offsets: Any, dimension: int) -> tuple[tuple[int, ...],
 class KernelGenerator:
     """The size, stride, dilation and shape of a kernel. Passed to a layer, it overrides the layer's own.
 
-    A `CUSTOM` region takes its steps from the rows of `region_offsets`, and needs no `kernel_size`.
+    A `CUSTOM` region takes its steps from the rows of `region_offsets` ``[K, D]``, and needs no `kernel_size`.
     """
 
     def __init__(
@@ -106,26 +106,32 @@ class KernelGenerator:
 
     @property
     def kernel_size(self) -> list[int]:
+        """The size along each axis."""
         return list(self._region.sizes)
 
     @property
     def kernel_stride(self) -> list[int]:
+        """The stride along each axis."""
         return list(self._stride)
 
     @property
     def kernel_dilation(self) -> list[int]:
+        """The dilation along each axis."""
         return list(self._region.dilation)
 
     @property
     def region_type(self) -> RegionType:
+        """A cube, a cross, or custom steps."""
         return RegionType(self._region.type)
 
     @property
     def kernel_volume(self) -> int:
+        """K, the number of taps."""
         return self._region.volume
 
     @property
     def dimension(self) -> int:
+        """D, the number of spatial axes."""
         return len(self._stride)
 
     def __repr__(self) -> str:

@@ -60,9 +60,11 @@ class CoordinateMapKey:
         return key
 
     def get_key(self) -> tuple[list[int], str]:
+        """The tensor stride and the id."""
         return list(self._stride), self._id
 
     def get_tensor_stride(self) -> list[int]:
+        """The distance between neighbouring cells, along each axis."""
         return list(self._stride)
 
     def __hash__(self) -> int:

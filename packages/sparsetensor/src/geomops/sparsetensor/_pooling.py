@@ -27,7 +27,8 @@ class _LocalPooling(SlidingLayer):
 
     @eager
     def forward(self, input: SparseTensor, coordinates: Target = None) -> SparseTensor:
-        """`coordinates` chooses the output's map: a key or a tensor of the input's manager, or int32 rows to insert."""
+        """Features ``[N, C]`` to ``[M, C]``. `coordinates` chooses the output's map: a key or a tensor of the input's
+        manager, or int32 ``[M, 1 + D]`` rows to insert."""
         self._require_input(input)
         require_dtype(input._features, "features", FLOATING)
         key, window = self._route(input, coordinates)

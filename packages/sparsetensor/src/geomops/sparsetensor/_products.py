@@ -77,7 +77,10 @@ def spmm(
     cuda_spmm_alg: int = 1,
 ) -> Tensor:
     """The product of a COO matrix of shape `size` and `mat`. Repeated entries add. The last two arguments are hints
-    that change nothing."""
+    that change nothing.
+
+    `rows`, `cols` and `vals` are ``[entries]``, `mat` is ``[size[1], C]`` and the result ``[size[0], C]``.
+    """
     require_dtype(rows, "rows", (torch.int32, torch.int64))
     require_dtype(cols, "cols", (torch.int32, torch.int64))
     require_tensor(vals, "vals")

@@ -68,6 +68,9 @@ def sparse_quantize(
     It returns what was given or asked for, of coordinates, features, labels, ``unique_index`` and
     ``inverse_mapping``; one result alone is not a tuple. A voxel whose labels disagree gets `ignore_label`. Features
     keep their type. The rest are tensors on `device`, except that NumPy coordinates with labels give int32 arrays.
+
+    `coordinates` is ``[N, D]``, and `features` and `labels` have N rows. For M voxels, the results have M rows, except
+    that ``inverse_mapping`` is ``[N]``.
     """
     points = as_matrix(coordinates, "coordinates")
     for array, name in ((features, "features"), (labels, "labels")):
@@ -101,8 +104,8 @@ def sparse_quantize(
 
 
 def unique_coordinate_map(coordinates: Array, tensor_stride: Any = 1) -> tuple[Tensor, Tensor]:
-    """The first row of each distinct coordinate, in order, and each row's place among those. The stride changes
-    nothing."""
+    """For ``[N, D]`` coordinates: the first row of each distinct one ``[M]``, in order, and each row's place among
+    those ``[N]``. The stride changes nothing."""
     return distinct_rows(floor_to_int32(as_matrix(coordinates, "coordinates"), "coordinates"))
 
 
@@ -114,7 +117,7 @@ def _as_integers(arr: Any) -> NDArray[Any]:
 
 
 def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """The 64-bit FNV-1 hash of each row, taking a column at a time."""
+    """The 64-bit FNV-1 hashes ``[N]`` of the rows of ``[N, D]``, taking a column at a time."""
     array = _as_integers(arr).astype(np.uint64)
     hashes = np.full(len(array), 14695981039346656037, np.uint64)
     for column in array.T:
@@ -123,7 +126,7 @@ def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
 
 
 def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """Each row's C-order index in the rows' bounding box."""
+    """The C-order indices ``[N]`` of the rows of ``[N, D]`` in their bounding box."""
     array = _as_integers(arr)
     hashes = np.zeros(len(array), np.uint64)
     if len(array):

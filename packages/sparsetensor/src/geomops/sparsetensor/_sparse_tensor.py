@@ -88,6 +88,7 @@ class SparseTensor(Featured):
 
     @property
     def coords_key(self) -> NoReturn:
+        """Raises an error that names this attribute's successor, `coordinate_map_key`."""
         raise AttributeError(advice_on("coords_key"))
 
     @property
@@ -118,7 +119,7 @@ class SparseTensor(Featured):
         return self._on(features, key, self._manager)
 
     def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
-        """Multilinear interpolation at float ``[M, 1 + D]`` positions. Absent corners add 0."""
+        """Multilinear interpolation at float ``[M, 1 + D]`` positions, giving ``[M, C]``. Absent corners add 0."""
         return self._interpolate(query_coordinates)[0]
 
     @eager

@@ -66,9 +66,8 @@ _fields: WeakKeyDictionary[CoordinateManager, dict[CoordinateMapKey, Points]] = 
 def _insert(manager: CoordinateManager, points: Points, stride: tuple[int, ...]) -> CoordinateMapKey:
     fields = _fields.setdefault(manager, {})
     ids = itertools.chain([""], (f"field-{number}" for number in itertools.count(len(fields))))
-    key = next(key for key in (CoordinateMapKey(stride, each) for each in ids) if key not in fields)
-    fields[key] = points
-    return key
+    keys = (CoordinateMapKey(stride, each) for each in ids)
+    return next(key for key in keys if fields.setdefault(key, points) is points)
 
 
 @container
@@ -147,6 +146,7 @@ class TensorField(Featured):
 
     @property
     def coordinate_field_map_key(self) -> CoordinateMapKey:
+        """The name of the points in their manager."""
         return self._key
 
     def _find_cells(self, key: CoordinateMapKey) -> Groups:
@@ -176,9 +176,11 @@ class TensorField(Featured):
         """Inserts a map of these points. A checkpointed function that runs again in backward gets the map of its
         first run, or its transposed layers would land on one map and its skips on another."""
         earlier = self._points.cache.setdefault((name, stride), [])
-        if len(earlier) != 1 or _graph_task() < 0:
-            earlier.append(self._manager._insert(coordinates, stride))
-        return earlier[-1]
+        if len(earlier) == 1 and _graph_task() >= 0:
+            return earlier[0]
+        made = self._manager._insert(coordinates, stride)
+        earlier.append(made)
+        return made
 
     @eager
     def sparse(

@@ -86,6 +86,7 @@ def global_pool(coordinates: Tensor, features: Tensor, how: _Reduction) -> Tenso
 
 
 def instance_norm(coordinates: Tensor, features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Features ``[N, C]``, normalised in each sample and channel."""
     _, index = coordinates[:, 0].unique(return_inverse=True)
     centred = features - global_pool(coordinates, features, "mean")[index]
     return centred / (global_pool(coordinates, centred**2, "mean")[index] + 1e-8).sqrt() * weight + bias
@@ -114,4 +115,5 @@ def splat(points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def spmm(rows: Tensor, cols: Tensor, vals: Tensor, size: Sequence[int], mat: Tensor) -> Tensor:
+    """The COO matrix of shape `size`, made dense, times `mat`."""
     return vals.new_zeros(*size).index_put((rows.long(), cols.long()), vals, accumulate=True) @ mat

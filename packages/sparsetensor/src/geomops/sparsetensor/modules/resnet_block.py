@@ -41,6 +41,7 @@ class BasicBlock(nn.Module):
         self.downsample = downsample
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Features ``[N, inplanes]`` to ``[M, planes]``."""
         return _forward(x, ((self.conv1, self.norm1), (self.conv2, self.norm2)), self.relu, self.downsample)
 
 
@@ -71,6 +72,7 @@ class Bottleneck(nn.Module):
         self.downsample = downsample
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Features ``[N, inplanes]`` to ``[M, 4 * planes]``."""
         layers = (self.conv1, self.norm1), (self.conv2, self.norm2), (self.conv3, self.norm3)
         return _forward(x, layers, self.relu, self.downsample)
 

@@ -139,3 +139,17 @@ def test_slices_and_strides_find_the_right_cell(on_line, device):
     assert pool(on_line([16777219], [1])).C.tolist() == [[0, 16777218]]
     far = ME.TensorField(torch.ones(1, 1), torch.IntTensor([[0, 16777219]]), device=device)
     assert far.sparse(2).C.tolist() == [[0, 16777218]]
+
+
+def test_assigning_to_the_private_features_replaces_them(on_line):
+    x = on_line()
+    doubled = x._F = x._F * 2
+    assert x.F is doubled
+    assert torch.equal(x._C, x.C)
+    with pytest.raises(ValueError, match="_F has shape"):
+        x._F = doubled[1:]
+
+
+def test_a_numpy_integer_is_a_minimum_for_every_axis(device):
+    x = ME.SparseTensor(torch.ones(1, 1), torch.IntTensor([[0, 1, 2]]), device=device)
+    assert x.dense(min_coordinate=np.int64(1))[0].tolist() == [[[[0, 1]]]]

@@ -40,7 +40,7 @@ def cells_at(coordinates: Tensor, stride: Sequence[int]) -> Tensor:
 
 def corners_around(points: Tensor, stride: Sequence[int], features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The ``2^D`` corners of each point's cell, their weights for `features`, and which of them int32 can hold."""
-    points = points.detach() if points.is_floating_point() else points.double()
+    points = points.detach().resolve_neg() if points.is_floating_point() else points.double()
     return _native.cell_corners(points, stride, features.dtype == torch.float64)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ class Grid:
 
     def corner(self, value: Any, name: str) -> list[int]:
         """A coordinate that the user gave, checked."""
-        if isinstance(value, int):
+        if isinstance(value, numbers.Integral):
             value = [value] * len(self.stride)
         tensor = torch.as_tensor(value)
         if tensor.is_floating_point() or tensor.numel() != len(self.stride):

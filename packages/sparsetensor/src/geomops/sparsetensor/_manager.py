@@ -31,7 +31,7 @@ def as_coordinates(coordinates: Tensor) -> Tensor:
 
 
 class CoordinateManager:
-    """Holds maps: fixed, ordered lists of distinct coordinates with `D` axes after the batch index.
+    """Holds maps: fixed, ordered int32 ``[N, 1 + D]`` lists of distinct coordinates, with the batch index first.
 
     Each map, and each neighbour table between two of them, is built once and lives as long as the manager. The other
     arguments are hints that change nothing. A copy or a pickle has the maps, and builds tables again as it needs them.
@@ -71,6 +71,7 @@ class CoordinateManager:
         return self._map(key).coordinates.clone()
 
     def size(self, key: CoordinateMapKey) -> int:
+        """The number of the map's rows."""
         return self._map(key).rows
 
     @eager
@@ -138,12 +139,12 @@ class CoordinateManager:
     def _add(self, new: CoordinateMap, string_id: str | None) -> CoordinateMapKey:
         """Keeps a map under `string_id` or, if that is None or taken at its stride, under an id that no map has."""
         key = None if string_id is None else CoordinateMapKey._of(new.stride, string_id)
-        if key is None or key in self._maps:
-            number = len(self._ids)
+        number = len(self._ids)
+        # setdefault looks and stores in one step, so two threads cannot both take a key.
+        while key is None or self._maps.setdefault(key, new) is not new:
             while f"map{number}" in self._ids:
                 number += 1
-            key = CoordinateMapKey._of(new.stride, f"map{number}")
-        self._maps[key] = new
+            key, number = CoordinateMapKey._of(new.stride, f"map{number}"), number + 1
         self._ids.add(key._id)
         return key
 
@@ -166,7 +167,9 @@ class CoordinateManager:
         if max(stride) == 1:
             return key
         strided = CoordinateMapKey._of(coarser(key._stride, stride), key._id)
-        return strided if strided in self._maps else self._add(parent.strided(strided._stride), key._id)
+        if strided not in self._maps:
+            self._maps.setdefault(strided, parent.strided(strided._stride))  # another thread may have been first
+        return strided
 
     @eager
     @lasting
@@ -196,7 +199,7 @@ class CoordinateManager:
         name = batch.device, tuple(batch.tolist())
         if name not in self._origins:
             coordinates = torch.nn.functional.pad(batch[:, None], (0, self.D))
-            self._origins[name] = self._insert(coordinates, (0,) * self.D)[0]
+            self._origins.setdefault(name, self._insert(coordinates, (0,) * self.D)[0])
         return self._origins[name]
 
     @eager
@@ -250,6 +253,7 @@ _global_manager: CoordinateManager | None = None
 
 
 def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
+    """Whether a tensor built without a manager gets a new one, or the global one."""
     return _operation_mode
 
 
@@ -261,10 +265,12 @@ def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) 
 
 
 def global_coordinate_manager() -> CoordinateManager | None:
+    """The manager that tensors share under `SHARE_COORDINATE_MANAGER`, or None before its first use."""
     return _global_manager
 
 
 def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) -> None:
+    """Chooses the manager that tensors share under `SHARE_COORDINATE_MANAGER`."""
     global _global_manager
     if coordinate_manager is not None and not isinstance(coordinate_manager, CoordinateManager):
         raise TypeError(f"coordinate_manager is a {type(coordinate_manager).__name__}, expected a CoordinateManager")
@@ -272,6 +278,7 @@ def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) 
 
 
 def clear_global_coordinate_manager() -> None:
+    """Lets go of the global manager and its maps. The next tensor that needs one makes another."""
     set_global_coordinate_manager(None)
 
 

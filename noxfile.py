@@ -8,6 +8,7 @@ says otherwise; if there is no nvcc then, NVIDIA's is installed from PyPI.
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -38,12 +39,14 @@ TEST_TOOLS = ["pytest>=8", "pytest-xdist"]
 EXAMPLE_LIBRARIES = ["matplotlib", "plyfile", "tqdm"]
 LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5", "nox"]
 
-# Loading the module finds the undefined symbols that linking a shared library lets through.
-COMPILE_AND_LOAD = """\
+COMPILE = """\
 import ctypes, pathlib, runpy, sys
-build = runpy.run_path("shared_cuda/extension.py")["build"]
-ctypes.CDLL(str(build(*map(pathlib.Path, sys.argv[1:]))))
+module = runpy.run_path("shared_cuda/extension.py")["build"](*map(pathlib.Path, sys.argv[1:]))
 """
+# Loading the module finds the undefined symbols that linking a shared library lets through.
+COMPILE_AND_LOAD = COMPILE + "ctypes.CDLL(str(module))"
+
+KERNEL_PATHS = ROOT / "tests_integration" / "kernel_paths.py"
 
 
 @cache
@@ -228,6 +231,59 @@ def cuda(session: nox.Session) -> None:
     for package in packages or COMPILED:
         folders = [ROOT / "packages" / package / "csrc", ROOT / ".nox" / "objects" / package]
         environment.python("-c", COMPILE_AND_LOAD, *folders, label=f"Compiling geomops-{package} for {wanted}")
+
+
+@nox.session
+def sanitize(session: nox.Session) -> None:
+    """Run every CUDA kernel under compute-sanitizer, which needs a GPU: -- [PACKAGE ...] [--coverage]."""
+    chosen, options = split_arguments(session, COMPILED)
+    if not gpu_driver() or not shutil.which("compute-sanitizer"):
+        session.error("This needs an NVIDIA GPU, and the CUDA toolkit's compute-sanitizer on the PATH")
+    environment = prepare(session)
+    environment.install(chosen or COMPILED)
+    variables = environment.variables | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # a cached block hides overruns
+    ours = ["--kernel-name", "kns=geomops"]
+    for package in chosen or COMPILED:
+        # initcheck must watch torch's kernels too, or it takes their results for unwritten.
+        for tool in (["memcheck", *ours], ["racecheck", *ours], ["initcheck"]):
+            program = [str(ENVIRONMENT / "bin" / "python"), str(KERNEL_PATHS), package, "--device", "cuda"]
+            session.run("compute-sanitizer", "--error-exitcode", "1", "--tool", *tool, *program, env=variables)
+        if options:  # --coverage lists the kernels that never ran, and only sm_90 runs them all
+            environment.python(KERNEL_PATHS, package, *options)
+
+
+@nox.session
+def asan(session: nox.Session) -> None:
+    """Run the CPU code under GCC's address and undefined-behaviour sanitizers: -- [pytest options]."""
+    environment = prepare(session, *TEST_TOOLS)
+    checks = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+    flags = {"CXXFLAGS": f"-O1 -g1 -fno-omit-frame-pointer {checks}", "LDFLAGS": checks}
+    environment.variables |= {"GEOMOPS_CUDA": "0", "CUDA_VISIBLE_DEVICES": "", **flags}
+    # These builds go into a copy of the packages, and leave those of the other sessions alone.
+    objects, copy = ROOT / ".nox" / "asan" / "objects", ROOT / ".nox" / "asan" / "packages"
+    shutil.rmtree(copy, ignore_errors=True)
+    built = shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
+    for package in PACKAGES:
+        shutil.copytree(ROOT / "packages" / package / "src", copy, ignore=built, dirs_exist_ok=True)
+    for package in COMPILED:
+        folders = [ROOT / "packages" / package / "csrc", objects / package]
+        environment.python("-c", COMPILE, *folders, label=f"Compiling geomops-{package} with the sanitizers")
+        for module in (objects / package).glob("cpu/_native.*"):
+            shutil.copy(module, copy / "geomops" / package)
+
+    # Python loads neither library by itself, and without the second, ASan aborts at the first C++ exception.
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    queries = [[*compiler, f"-print-file-name={name}"] for name in ("libasan.so", "libstdc++.so")]
+    environment.variables |= {
+        "PYTHONPATH": str(copy),
+        "LD_PRELOAD": " ".join(subprocess.check_output(query, text=True).strip() for query in queries),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    for package in COMPILED:
+        environment.python(KERNEL_PATHS, package, "--device", "cpu")
+    files = [f"tests_integration/test_{topic}.py" for topic in ("hard_inputs", "limits", "threads")]
+    environment.python("-m", "pytest", "--capture=sys", *files, *session.posargs)  # or a report dies with its process
 
 
 @nox.session

@@ -6,7 +6,7 @@ once for each backend.
 Environment:
     GEOMOPS_CUDA: 0 builds for the CPU only, 1 makes a missing nvcc an error. By default nvcc is used if found.
     TORCH_CUDA_ARCH_LIST: the chips to build for, such as ``"8.0 9.0+PTX"``. By default, those present.
-    CUDA_HOME, CXX, CXXFLAGS, LDFLAGS, NVCCFLAGS, MAX_JOBS: as usual.
+    CUDA_HOME, CXX, CXXFLAGS, LDFLAGS, NVCCFLAGS, MAX_JOBS: as usual. The module is stripped unless CXXFLAGS has -g.
 """
 
 from __future__ import annotations
@@ -138,7 +138,8 @@ def build(sources: Path, folder: Path) -> Path:
     host += ["-Wall", "-Wno-unknown-pragmas"]
     host += _flags("CXXFLAGS")
     bindings = [*host, "-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
-    link = [*openmp, "-s", *_flags("LDFLAGS")]
+    strip = [] if any(re.fullmatch(r"-g(gdb)?[1-3]?", flag) for flag in _flags("CXXFLAGS")) else ["-s"]
+    link = [*openmp, *strip, *_flags("LDFLAGS")]
     link += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-Wl,--exclude-libs,ALL"]
 
     files = sorted(sources.resolve().glob("*.c*"))

@@ -38,3 +38,11 @@ def test_cuda_can_be_turned_off(extension, monkeypatch):
     monkeypatch.setattr(extension.shutil, "which", lambda name: name)
     monkeypatch.setenv("GEOMOPS_CUDA", "0")
     assert extension.find_nvcc() is None
+
+
+@pytest.mark.parametrize(("flags", "kept"), [("", False), ("-g1", True)])
+def test_symbols_are_kept_only_when_asked_for(extension, monkeypatch, tmp_path, flags, kept):
+    (tmp_path / "module.cpp").write_text("int a_hidden_function() { return 0; }")
+    monkeypatch.setenv("GEOMOPS_CUDA", "0")
+    monkeypatch.setenv("CXXFLAGS", flags)
+    assert (b"a_hidden_function" in extension.build(tmp_path, tmp_path / "build").read_bytes()) == kept

@@ -240,3 +240,4 @@ def test_a_kernel_generator_lists_its_settings_and_pickles(region_type, volume):
         assert (each.kernel_size, each.kernel_stride, each.kernel_dilation) == ([5, 3], [2, 1], [2, 2])
         assert each.region_type is ME.RegionType(region_type)
         assert each.kernel_volume == volume
+        assert each.region_offsets.tolist() == (steps.tolist() if region_type == 2 else [])

@@ -92,6 +92,12 @@ def test_moving(device):
         torch.testing.assert_close(moved.cpu().to_dict(), expected)
 
 
+def test_it_loads_with_weights_only(tree, tmp_path):
+    expected = tree.to_dict()
+    torch.save(tree, tmp_path / "tree.pt")
+    torch.testing.assert_close(torch.load(tmp_path / "tree.pt", weights_only=True).to_dict(), expected)
+
+
 def test_pickles_name_the_public_module(tree):
     data = pickle.dumps(tree)
     assert b"spc._spc" not in data

@@ -125,6 +125,11 @@ class KernelGenerator:
         return RegionType(self._region.type)
 
     @property
+    def region_offsets(self) -> Tensor:
+        """The int32 ``[K, D]`` steps of a `CUSTOM` region, on the CPU. Any other region has no rows."""
+        return torch.tensor(self._region.custom_steps, dtype=torch.int32, device="cpu").view(-1, self.dimension)
+
+    @property
     def kernel_volume(self) -> int:
         """K, the number of taps."""
         return self._region.volume

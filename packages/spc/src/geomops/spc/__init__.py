@@ -1,5 +1,7 @@
 """Structured point clouds for PyTorch, on CPU and CUDA: octrees, with queries, convolutions and ray tracing."""
 
+import torch
+
 from ._clouds import unbatched_pointcloud_to_spc
 from ._convolution import conv3d, conv_transpose3d, neighbour_table
 from ._corners import unbatched_make_dual, unbatched_make_trinkets
@@ -81,3 +83,6 @@ __all__ = [
 # Pickles name a class by its module, and only this one is public.
 for _class in (Conv3d, ConvTranspose3d, Spc):
     _class.__module__ = __name__
+
+# Its pickle holds only tensors and plain values, so torch.load may read it with weights_only=True.
+torch.serialization.add_safe_globals([Spc])

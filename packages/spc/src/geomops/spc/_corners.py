@@ -34,12 +34,12 @@ def _read_levels(point_hierarchy: Tensor, pyramid: Tensor) -> Pyramid:
     levels = read_pyramid(pyramid)
     require_hierarchy(point_hierarchy, levels.num_nodes)
     if levels.depth == MAX_LEVEL:
-        raise ValueError(f"the octree has depth {MAX_LEVEL}, whose corners overflow int16")
+        raise ValueError(f"the octree has depth {MAX_LEVEL}, whose corners overflow int16; expected at most {MAX_LEVEL - 1}")
     return levels
 
 
 def unbatched_make_dual(point_hierarchy: Tensor, pyramid: Tensor) -> tuple[Tensor, Tensor]:
-    """Each level's distinct cell corners in Morton order, and their pyramid, laid out like the arguments."""
+    """Each level's distinct cell corners in Morton order, int16 ``[corners, 3]``, and their pyramid ``[2, L + 2]``."""
     levels = _read_levels(point_hierarchy, pyramid)
     return _make_dual(as_cells(point_hierarchy), levels.starts)
 

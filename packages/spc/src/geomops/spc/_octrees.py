@@ -68,7 +68,7 @@ def scan_octrees(octrees: Tensor, lengths: Tensor, legacy_exsum: bool = False) -
 
 
 def generate_points(octrees: Tensor, pyramids: Tensor, exsum: Tensor) -> Tensor:
-    """Every node's int16 cell on its own level's grid, in order of point index, item after item."""
+    """Every node's cell on its own level's grid, int16 ``[nodes, 3]``, in order of point index, item after item."""
     require_octree(octrees, "octrees")
     items = read_pyramids(pyramids)
     exsum = current_exsum(exsum, octrees.shape[0], stored_lengths(items, octrees.shape[0]))
@@ -82,7 +82,7 @@ def concatenate(octrees: list[Tensor], device: torch.device | str | int) -> tupl
 
 
 def create_dense_spc(level: int, device: torch.device | str | int) -> tuple[Tensor, Tensor]:
-    """The bytes and lengths of one octree that has every cell of `level`."""
+    """The uint8 ``[bytes]`` and int32 lengths ``[1]`` of one octree that has every cell of `level`."""
     require_device(device)
     size = (8 ** checked_level(level, _MAX_DENSE_LEVEL) - 1) // 7
     octree = torch.full((size,), 255, dtype=torch.uint8, device=device)
@@ -92,7 +92,7 @@ def create_dense_spc(level: int, device: torch.device | str | int) -> tuple[Tens
 def random_spc_octrees(
     batch_size: int, max_level: int, device: torch.device | str | int = "cpu"
 ) -> tuple[Tensor, Tensor]:
-    """The bytes and lengths of random octrees, in which every node above `max_level` has a child."""
+    """The ``[bytes]`` and ``[batch_size]`` lengths of random octrees, in which every inner node has a child."""
     require_integer(batch_size, "batch_size")
     require_device(device)
     if batch_size < 0:

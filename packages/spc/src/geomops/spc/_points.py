@@ -55,7 +55,7 @@ def points_to_corners(points: Tensor) -> Tensor:
 
 
 def unbatched_get_level_points(point_hierarchy: Tensor, pyramid: Tensor, level: int) -> Tensor:
-    """A view of one level's rows of a hierarchy, or of its dual."""
+    """A view ``[n, 3]`` of one level's rows of a hierarchy ``[nodes, 3]``, or of its dual."""
     levels = read_pyramid(pyramid, dual=True)
     require_hierarchy(point_hierarchy, levels.num_nodes)
     level = checked_level(level, levels.depth)
@@ -81,5 +81,5 @@ def bits_to_uint8(bool_t: Tensor) -> Tensor:
 
 
 def uint8_bits_sum(uint8_t: Tensor) -> Tensor:
-    """The number of set bits in each byte, as int64."""
+    """The number of set bits in each of the bytes ``[...]``, as int64 ``[...]``."""
     return uint8_to_bits(uint8_t).sum(-1)

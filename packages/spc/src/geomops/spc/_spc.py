@@ -33,6 +33,8 @@ class Spc:
     """A structured point cloud: the uint8 `octrees` of a batch and their int32 `lengths`, which are on the CPU.
 
     `max_level`, `pyramids`, `exsum` and `point_hierarchies` are computed on first use unless given, and kept.
+
+    `octrees` is ``[bytes]``, `lengths` ``[B]``, and `features`, if any, has a row for each node of one level.
     """
 
     KEYS: ClassVar[set[str]] = set(KEYS)
@@ -108,24 +110,29 @@ class Spc:
 
     @property
     def max_level(self) -> int:
+        """L, the depth."""
         return self._scan()[0] if self._max_level is None else self._max_level
 
     @property
     def pyramids(self) -> Tensor:
+        """int32 ``[B, 2, L + 2]``, on the CPU: each level's number of nodes, over its first point index."""
         return self._scan()[1] if self._pyramids is None else self._pyramids
 
     @property
     def exsum(self) -> Tensor:
+        """int32 ``[bytes]``: each octree's inclusive running count of set bits."""
         return self._scan()[2] if self._exsum is None else self._exsum
 
     @property
     def point_hierarchies(self) -> Tensor:
+        """int16 ``[nodes, 3]``: each node's cell on its own level's grid."""
         if self._point_hierarchies is None:
             self._point_hierarchies = generate_points(self.octrees, self.pyramids, self.exsum)
         return self._point_hierarchies
 
     @property
     def batch_size(self) -> int:
+        """B, the number of octrees."""
         return self.lengths.shape[0]
 
     def num_points(self, lod: int) -> Tensor:
@@ -161,7 +168,9 @@ class Spc:
         non_blocking: bool = False,
         memory_format: torch.memory_format = torch.preserve_format,
     ) -> Spc:
+        """`to` a GPU."""
         return self.to(device, non_blocking, memory_format)
 
     def cpu(self, memory_format: torch.memory_format = torch.preserve_format, *, non_blocking: bool = False) -> Spc:
+        """`to` the CPU."""
         return self.to(_CPU, non_blocking, memory_format)

@@ -79,16 +79,19 @@ def levels_of_octree(octree: Tensor, depth: int) -> list[Tensor]:
 
 
 def octree(levels: Sequence[Tensor]) -> Tensor:
+    """The ``[bytes]`` that describe some levels."""
     bits = [_find(children, _corners(2 * parents)) >= 0 for parents, children in itertools.pairwise(levels)]
     rows = torch.cat([levels[0].new_zeros((0, 8)), *bits])
     return (rows << torch.arange(8, device=rows.device)).sum(1).to(torch.uint8)
 
 
 def exsum(octree: Tensor) -> Tensor:
+    """The inclusive running count of set bits, ``[bytes]``."""
     return (octree[:, None] >> torch.arange(8, device=octree.device) & 1).sum(1).cumsum(0).int()
 
 
 def pyramid(levels: Sequence[Tensor]) -> Tensor:
+    """``[2, L + 2]``: the levels' sizes, over their first point indices."""
     sizes = [len(cells) for cells in levels]
     return torch.tensor([[*sizes, 0], [0, *itertools.accumulate(sizes)]], dtype=torch.int32)
 
@@ -105,6 +108,7 @@ def query(levels: Sequence[Tensor], coords: Tensor, level: int) -> Tensor:
 
 
 def dual(levels: Sequence[Tensor]) -> list[Tensor]:
+    """Each level's distinct corners ``[m, 3]``."""
     return [_distinct(_corners(cells).flatten(0, 1)) for cells in levels]
 
 
@@ -117,6 +121,7 @@ def trinkets(levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def trilinear_coeffs(coords: Tensor, points: Tensor, level: int) -> Tensor:
+    """The weights ``[..., 8]`` of the corners of cells `points`."""
     t = (2**level * (coords / 2 + 0.5) - points)[..., None, :]
     x, y, z = torch.where(_CORNERS.to(coords.device) == 1, t, 1 - t).unbind(-1)
     return x * y * z
@@ -125,6 +130,7 @@ def trilinear_coeffs(coords: Tensor, points: Tensor, level: int) -> Tensor:
 def interpolate_trilinear(
     coords: Tensor, pidx: Tensor, point_hierarchy: Tensor, trinkets: Tensor, feats: Tensor, level: int
 ) -> Tensor:
+    """Corner features at positions ``[n, S, 3]``, giving ``[n, S, C]``."""
     hit = pidx >= 0
     weights = trilinear_coeffs(coords[hit], point_hierarchy[pidx[hit], None], level)
     out = feats.new_zeros((*coords.shape[:2], feats.shape[1]))
@@ -141,6 +147,7 @@ def neighbours(inputs: Tensor, outputs: Tensor, kernel_vectors: Tensor, jump: in
 
 
 def convolve(input: Tensor, weight: Tensor, neighbours: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``[N, Cout]``, from `input` ``[n, Cin]``, `weight` ``[K, Cin, Cout]`` and a table ``[K, N]``."""
     padded = torch.cat([input, input.new_zeros((1, input.shape[1]))])
     out = torch.einsum("kni,kio->no", padded[neighbours], weight)
     return out if bias is None else out + bias
@@ -200,14 +207,17 @@ def _each_pack(call: Callable[[Tensor], Tensor], feats: Tensor, boundaries: Tens
 
 
 def diff(feats: Tensor, boundaries: Tensor) -> Tensor:
+    """The next row of ``[n, C]`` minus this one, and 0 in a pack's last."""
     return _each_pack(lambda pack: torch.cat([pack.diff(dim=0), torch.zeros_like(pack[:1])]), feats, boundaries)
 
 
 def sum_reduce(feats: Tensor, boundaries: Tensor) -> Tensor:
+    """Each pack's sum, ``[packs, C]``."""
     return _each_pack(lambda pack: pack.sum(0, keepdim=True), feats, boundaries)
 
 
 def prod_reduce(feats: Tensor, boundaries: Tensor) -> Tensor:
+    """Each pack's product, ``[packs, C]``."""
     return _each_pack(lambda pack: pack.prod(0, keepdim=True), feats, boundaries)
 
 
@@ -222,15 +232,18 @@ def _scan(feats: Tensor, boundaries: Tensor, product: bool, exclusive: bool, rev
 
 
 def cumsum(feats: Tensor, boundaries: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """Running sums within each pack of ``[n, C]``."""
     return _scan(feats, boundaries, False, exclusive, reverse)
 
 
 def cumprod(feats: Tensor, boundaries: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """Running products within each pack of ``[n, C]``."""
     return _scan(feats, boundaries, True, exclusive, reverse)
 
 
 def exponential_integration(
     feats: Tensor, tau: Tensor, boundaries: Tensor, exclusive: bool = True
 ) -> tuple[Tensor, Tensor]:
+    """Each pack's weighted sum ``[packs, C]``, and the weights ``[n, 1]``."""
     weights = torch.exp(-cumsum(tau, boundaries, exclusive)) * (1 - torch.exp(-tau))
     return sum_reduce(weights * feats, boundaries), weights

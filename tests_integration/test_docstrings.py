@@ -1,0 +1,67 @@
+"""Every public name has a docstring, which gives shapes if the name has anything to do with tensors."""
+
+import enum
+import importlib
+import inspect
+import re
+
+import pytest
+
+PACKAGES = ["scatter", "graphconv", "correlation", "sparsetensor", "spc"]
+SUBMODULES = ["sparsetensor.utils", "sparsetensor.MinkowskiFunctional", "sparsetensor.modules.resnet_block"]
+SHAPE = re.compile(r"\[[^\]]+\]|with the shape of")
+WITHOUT_TENSORS = {
+    "CoordinateMapKey",
+    "MinkowskiModuleBase",
+    "MinkowskiNetwork",
+    "clear_global_coordinate_manager",
+    "fold_batch_norm",
+    "global_coordinate_manager",
+    "is_cuda_available",
+    "set_global_coordinate_manager",
+    "set_gpu_allocator",
+    "set_sparse_tensor_operation_mode",
+    "sparse_tensor_operation_mode",
+}
+
+
+def public(name):
+    module = importlib.import_module(f"geomops.{name}")
+    return {each: getattr(module, each) for each in module.__all__}
+
+
+def members(value):
+    """The methods and properties that a class has from our own code, but for those that torch documents."""
+    bases = value.__mro__ if inspect.isclass(value) and not issubclass(value, enum.Enum) else ()
+    return {
+        name: member
+        for base in reversed(bases)
+        if base.__module__.startswith("geomops")
+        for name, member in vars(base).items()
+        if not name.startswith("_") and name not in ("forward", "extra_repr")
+        if inspect.isfunction(member) or isinstance(member, property | classmethod)
+    }
+
+
+def gives_shapes(value, others):
+    """Whether the docstring, that of `forward`, or that of a name that it refers to has a shape."""
+    text = f"{value.__doc__} {getattr(value, 'forward', value).__doc__}"
+    rest = {name: other for name, other in others.items() if other is not value}
+    return SHAPE.search(text) or any(gives_shapes(rest[name], rest) for name in rest if f"`{name}`" in text)
+
+
+@pytest.mark.parametrize("module", [*PACKAGES, *SUBMODULES, *(f"{name}.reference" for name in PACKAGES)])
+def test_every_name_and_member_has_a_docstring(module):
+    names = public(module)
+    names |= {f"{name}.{key}": member for name, value in names.items() for key, member in members(value).items()}
+    assert [name for name, value in names.items() if not value.__doc__] == []
+
+
+@pytest.mark.parametrize("module", PACKAGES + SUBMODULES)
+def test_docstrings_give_shapes(module):
+    names = {
+        name: value
+        for name, value in public(module).items()
+        if not (name in WITHOUT_TENSORS or inspect.ismodule(value) or isinstance(value, enum.EnumMeta))
+    }
+    assert [name for name, value in names.items() if not gives_shapes(value, names)] == []

@@ -34,7 +34,9 @@ def _read_levels(point_hierarchy: Tensor, pyramid: Tensor) -> Pyramid:
     levels = read_pyramid(pyramid)
     require_hierarchy(point_hierarchy, levels.num_nodes)
     if levels.depth == MAX_LEVEL:
-        raise ValueError(f"the octree has depth {MAX_LEVEL}, whose corners overflow int16; expected at most {MAX_LEVEL - 1}")
+        raise ValueError(
+            f"the octree has depth {MAX_LEVEL}, whose corners overflow int16; expected at most {MAX_LEVEL - 1}"
+        )
     return levels
 
 

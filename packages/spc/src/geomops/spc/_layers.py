@@ -6,7 +6,7 @@ import math
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from ._checks import require_cells, require_known_keywords
 from ._convolution import checked_jump, is_symmetric, make_plan, may_read
@@ -18,6 +18,7 @@ class _Convolution(nn.Module):
     _transposed: ClassVar[bool]
     # The kernel vectors that were last looked at, their version, and whether they were symmetric.
     _seen: tuple[Tensor, int, bool] | None = None
+    _widened = False
     kernel_vectors: Tensor
 
     def __init__(
@@ -39,8 +40,25 @@ class _Convolution(nn.Module):
         self.bias: nn.Parameter | None
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         self.reset_parameters()
+        self._allow_broadcast()
+
+    def _allow_broadcast(self) -> None:
+        """DistributedDataParallel broadcasts every buffer, and neither gloo nor NCCL takes int16. So a layer that is
+        built or moved in a process group holds its vectors as int32. Its state dict still has int16."""
+        if self.kernel_vectors.dtype == torch.int16 and distributed.is_available() and distributed.is_initialized():
+            self.kernel_vectors, self._widened = self.kernel_vectors.int(), True
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._allow_broadcast()
+        return super()._apply(*args, **kwargs)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._widened:
+            destination[f"{prefix}kernel_vectors"] = self.kernel_vectors.short()
 
     def reset_parameters(self) -> None:
+        """Draws `weight`, then `bias`, uniformly within ``1 / sqrt(K * Cin)``, or ``K * Cout`` if transposed."""
         fan = self.kernel_vectors_size * (self.out_channels if self._transposed else self.in_channels)
         bound = 1 / math.sqrt(fan) if fan else 0
         for parameter in (self.weight, self.bias):

@@ -1,6 +1,6 @@
 // Narrow 16-bit layers, whose cost is the gather. One block stays on each multiprocessor, with the weights of 32
-// outputs in shared memory and a share of the positions. Its warps take runs of 32 of them, and load their tensor-core
-// operands straight from global memory, with no barrier.
+// outputs in shared memory. Its warps take runs of 32 positions, and load their tensor-core operands straight from
+// global memory, with no barrier.
 //
 // It needs no plan: neighbouring positions use each row several times, and the L1 cache serves all but the first. Given
 // one, it skips the taps that a run lacks instead. Those add exact zeros, so the bits are the same either way.
@@ -101,14 +101,12 @@ __global__ void __launch_bounds__(kDirectThreads, 1)
                   Output<T> out) {
   using Warp = DirectWarp<T>;
   extern __shared__ Granule fragments[];
-  __shared__ int turns_taken;
   begin_kernel();
   const int tile = blockIdx.x % weights.tiles, lane = Warp::lane(), granule = lane % weights.granules_per_tap;
   for (int at = threadIdx.x; at < weights.slabs * kColumnGroup * kSlab; at += blockDim.x) {
     ptx::copy_async<16>(fragments + at, weights.slab(tile, 0) + at, true);
   }
   ptx::commit_copies();
-  if (threadIdx.x == 0) turns_taken = 0;
   ptx::wait_for_copies<0>();
   __syncthreads();
 
@@ -117,19 +115,17 @@ __global__ void __launch_bounds__(kDirectThreads, 1)
   // A stride that differs between lanes gets one instruction for an address, and a uniform one three.
   if (features.granules <= 0) features.stride = 0;
   const Warp warp{table, fragments, features, first_tap, kSlab / weights.granules_per_tap};
-  // A share of a plan is every so-manyth run, since they differ in weight. Otherwise it is contiguous, for the cache.
-  const int runs = ceil_div(table.rows, Warp::kRun), share = blockIdx.x / weights.tiles,
-            shares = gridDim.x / weights.tiles;
-  const int begin = masks ? share : int64_t{runs} * share / shares,
-            end = masks ? runs : int64_t{runs} * (share + 1) / shares;
-  for (;;) {
-    const int turn = __shfl_sync(kAllLanes, lane == 0 ? atomicAdd(&turns_taken, 1) : 0, 0);
-    const int run = begin + turn * (masks ? shares : 1);
-    if (run >= end) break;
+  // A warp's first run is fixed. It claims each later one a run ahead, from a counter that all blocks of its tile
+  // share.
+  const int runs = ceil_div(table.rows, Warp::kRun), shares = gridDim.x / weights.tiles;
+  for (int run = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0) * shares + blockIdx.x / weights.tiles;
+       run < runs;) {
+    const int claimed = lane == 0 ? atomicAdd(weights.counters + tile, 1) : 0;
     // The last run overlaps the one before it, and writes some of the same values again.
     const int first = min(run * Warp::kRun, table.rows - Warp::kRun);
     const uint32_t slabs = masks ? masks[first / kBand] : ~0u >> (32 - weights.slabs);
     warp.convolve(first, __shfl_sync(kAllLanes, slabs, 0), tile * kColumnGroup, out);
+    run = kDirectThreads / kWarpSize * shares + __shfl_sync(kAllLanes, claimed, 0);
   }
 }
 

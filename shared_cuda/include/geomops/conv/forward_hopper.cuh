@@ -41,10 +41,9 @@ class RingCursor {
   __device__ void advance() {
     if (++slot == kSlots) slot = 0, lap_ ^= 1;
   }
-  // This warp is done with the slot.
-  __device__ void release() {
-    __syncwarp();
-    if (threadIdx.x % kWarpSize == 0) barriers_.emptied[slot].arrive();
+  // Moves on from a slot, and arrives for it if this thread is one that its barrier counts.
+  __device__ void release(bool counted = true) {
+    if (counted) barriers_.emptied[slot].arrive();
     advance();
   }
 
@@ -89,13 +88,13 @@ struct HopperBlock {
     for (auto& each : shared.stage_barriers.filled) each.initialise(kGatherers * kWarpSize + 1);
     for (auto& each : shared.stage_barriers.emptied) each.initialise(kMultipliers);
     for (auto& each : shared.job_barriers.filled) each.initialise(1);
-    for (auto& each : shared.job_barriers.emptied) each.initialise(kMultipliers + kGatherers);
+    for (auto& each : shared.job_barriers.emptied) each.initialise((kMultipliers + kGatherers) * kWarpSize);
     ptx::fence_shared_for_async();
   }
 
   __device__ void schedule(int tiles) const {
     RingCursor jobs(shared.job_barriers);
-    for (int tile = blockIdx.x; tile < tiles; tile = gridDim.x + atomicAdd(weights.counter, 1)) {
+    for (int tile = blockIdx.x; tile < tiles; tile = gridDim.x + atomicAdd(weights.counters, 1)) {
       const int first = tile / weights.tiles * kRows, column_tile = tile % weights.tiles;
       const auto queue = [&](int tap, uint32_t bands) {
         jobs.wait_until_emptied();
@@ -179,9 +178,11 @@ struct HopperBlock {
       for (; job.tap != plan.taps; job = next_job()) {
         jobs.release();
 #pragma unroll 1
-        for (int left = weights.granules_per_tap; left > 0; left -= kDepth, stages.release()) {
+        for (int left = weights.granules_per_tap; left > 0; left -= kDepth) {
           stages.wait_until_filled();
           if (job.bands >> band & 1) add_stage(sums, shared.stages[stages.slot], band, left > kSlab);
+          __syncwarp();
+          stages.release(threadIdx.x % kWarpSize == 0);  // a warp's products end together
         }
       }
       store(sums, shared.job_rows[jobs.slot] + band * kBand, job.column_tile, out);

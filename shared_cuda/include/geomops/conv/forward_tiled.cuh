@@ -94,18 +94,17 @@ __global__ void __launch_bounds__(kTiledWarps* kWarpSize, Product::kBlocks)
   }
 }
 
-template <typename T>
 struct AddSplits {
-  const T* sums;
+  const float* sums;
   int splits;
   int64_t stride;
-  T* out;
+  float* out;
 
   __device__ void operator()(int64_t item) const {
-    Wide<T> total = 0;
+    float total = 0;
 #pragma unroll 4
-    for (int split = 0; split < splits; ++split) total += widen(sums[split * stride + item]);
-    out[item] = T(total);
+    for (int split = 0; split < splits; ++split) total += sums[split * stride + item];
+    out[item] = total;
   }
 };
 
@@ -128,7 +127,9 @@ void forward_tiled(const Cuda& on, const Forward<T>& problem, const Rows& featur
                   Product::kStages * (kBand + width) * kSlab * int{sizeof(Granule)}};
   launch<detail::tiled_kernel<Product>>(on, grid, plan, features, static_cast<const PackedWeights&>(weights), out,
                                         splits, size);
-  if (splits > 1) parallel_for(on, size, detail::AddSplits<T>{out.data, splits, size, problem.out.data});
+  if constexpr (sizeof(T) == 4) {
+    if (splits > 1) parallel_for(on, size, detail::AddSplits{out.data, splits, size, problem.out.data});
+  }
 }
 
 }  // namespace geomops::conv

@@ -22,8 +22,8 @@ enum class SlabLayout {
 
 struct PackedWeights {
   Granule* data;
-  float* bias;   // padded to whole tiles, or null
-  int* counter;  // starts at zero, for handing out work
+  float* bias;    // padded to whole tiles, or null
+  int* counters;  // four that start at zero, for handing out work
   int width, tiles, granules_per_tap, slabs;
 
   __device__ const Granule* slab(int tile, int slab) const {
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(kPackThreads)
     target[in_slab(line, granule)] = bit_cast<Granule>(values);
   }
   if (depth == 0 && packed.bias) packed.bias[output] = output < bias.outputs ? widen(bias.get<T>(0, 0, output)) : 0;
-  if (depth == 0 && output == 0) *packed.counter = 0;
+  if (depth == 0 && output == 0) *reinterpret_cast<Granule*>(packed.counters) = {};
 }
 
 }  // namespace detail
@@ -89,7 +89,7 @@ class Packing : public PackedWeights {
     tiles = ceil_div(problem.weight.outputs, width), slabs = ceil_div(depth, kSlab);
     const int64_t columns = int64_t{tiles} * width, granules = columns * slabs * kSlab;
     memory_ = Scratch<Granule>(on, granules + columns / kPerGranule<float> + 1);
-    data = memory_.data(), counter = reinterpret_cast<int*>(data + granules);
+    data = memory_.data(), counters = reinterpret_cast<int*>(data + granules);
     bias = problem.bias.data ? reinterpret_cast<float*>(data + granules + 1) : nullptr;
     launch<detail::pack_kernel<T>>(on, {granules / detail::kPackThreads, detail::kPackThreads}, problem.table,
                                    problem.weight, problem.bias, static_cast<const PackedWeights&>(*this), layout);

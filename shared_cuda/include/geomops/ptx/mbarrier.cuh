@@ -31,16 +31,14 @@ class Barrier {
   // Returns once the phase of this parity is over. For a new barrier, that holds for parity 1.
   __device__ void wait(uint32_t parity) {
     asm volatile(
-        "{ .reg .pred over; again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1, %2; @!over bra again; }" ::
-            "r"(address()),
-        "r"(parity), "r"(kPatience)
+        "{ .reg .pred over; again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra again; }" ::"r"(
+            address()),
+        "r"(parity)
         : "memory");
   }
 
  private:
   __device__ uint32_t address() const { return __cvta_generic_to_shared(&state_); }
-
-  static constexpr uint32_t kPatience = 1 << 20;  // nanoseconds that a warp may sleep before it tries again
 
   uint64_t state_;
 };

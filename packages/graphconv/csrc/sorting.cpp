@@ -3,6 +3,7 @@
 // A row is read once for each neighbour, and comes from the cache only if those are summed at about the same time.
 // Vertex numbers need not see to that: a subdivided mesh's make every row come from memory 3.7 times. So each vertex
 // is labelled with the lowest number within a few hops, and vertices are summed in order of their labels.
+#include "geomops/core/atomics.h"
 #include "geomops/group/by_index.h"
 #include "graph.h"
 
@@ -24,18 +25,8 @@ struct SpreadLabels {
   GEOMOPS_HD void operator()(int64_t edge) const {
     const int term = static_cast<int>(edge) * edges.terms_per_edge(), a = edges.receiver(term), b = edges.sender(term);
     const int lowest = std::min(from[a], from[b]);
-    if (lowest < a) lower(to + a, lowest);
-    if (lowest < b) lower(to + b, lowest);
-  }
-
-  GEOMOPS_HD static void lower(int* label, int value) {
-#ifdef __CUDA_ARCH__
-    if (value < __ldcg(label)) atomicMin(label, value);  // looking first spares a hub most of its queue
-#else
-    int old = __atomic_load_n(label, __ATOMIC_RELAXED);
-    while (value < old && !__atomic_compare_exchange_n(label, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-    }
-#endif
+    if (lowest < a) atomic::lower_to(to + a, lowest);
+    if (lowest < b) atomic::lower_to(to + b, lowest);
   }
 };
 

@@ -15,14 +15,6 @@
 
 namespace geomops::sparsetensor {
 
-GEOMOPS_HD int count_ones(uint64_t bits) {
-#ifdef __CUDA_ARCH__
-  return __popcll(bits);
-#else
-  return __builtin_popcountll(bits);
-#endif
-}
-
 GEOMOPS_HD bool fits_int32(int64_t value) { return value == static_cast<int32_t>(value); }
 
 // The multiple of `stride` at or below `value`. A stride of 0 has the one cell 0.
@@ -143,7 +135,7 @@ struct Brick {
   // The cell's place, or -1.
   GEOMOPS_HD int place(int cell) const {
     const uint64_t up_to_cell = cells << (63 - cell);
-    return up_to_cell >> 63 ? start + count_ones(up_to_cell) - 1 : -1;
+    return up_to_cell >> 63 ? start + count_bits(up_to_cell) - 1 : -1;
   }
 };
 

@@ -9,11 +9,11 @@
 
 #include <climits>
 
-#include "atomics.h"
 #include "bricks.h"
+#include "geomops/core/atomics.h"
 #include "geomops/core/fold.h"
+#include "geomops/group/running_sum.h"
 #include "geomops/group/sort.h"
-#include "running_sum.h"
 
 namespace geomops::sparsetensor {
 
@@ -98,7 +98,7 @@ struct TakeCensus {
     return draft.shape.with_columns([&](auto columns) {
       const auto point = load_row(draft.points, item, columns);
       const uint64_t cells = draft.cells[item];
-      Census census{count_ones(cells), cells != 0, point[0], point[0], INT_MAX, INT_MIN, 0};
+      Census census{count_bits(cells), cells != 0, point[0], point[0], INT_MAX, INT_MIN, 0};
       for (int column = 1; column < columns; ++column) {
         const int origin = draft.shape.origin(column, point[column]);
         census.low = std::min(census.low, origin);
@@ -157,8 +157,8 @@ struct RecordBricks {
   GEOMOPS_HD int& slot(int number) const {
     return draft.slots[sorted ? static_cast<uint32_t>(sorted[number].row) : draft.claimed[number]];
   }
-  GEOMOPS_HD int size(int number) const { return count_ones(draft.cells[slot(number)]); }
-  GEOMOPS_HD void visit(int number, int start) const {
+  GEOMOPS_HD int size(int number) const { return count_bits(draft.cells[slot(number)]); }
+  GEOMOPS_HD void visit(int number, int, int start) const {
     const int point = slot(number), columns = draft.shape.columns;
     int* const record = bricks + int64_t{number} * Brick::record_width(columns);
     Brick{draft.cells[point], start}.write(record);
@@ -181,12 +181,12 @@ BuiltIndex build_index(const Backend& on, const BrickShape& shape, int count, co
   const uint32_t capacity = 2u * count;
   Tensor points = empty(on, Dtype::int32, {count, shape.columns}), slots = empty(on, Dtype::int32, {capacity});
   // One allocation, since a small scene is bound by the host.
-  const Scratch<uint64_t> scratch(on, int64_t{count} * 2 + ceil_div(int64_t{count} + 1 + kRunningSumBlocks, 2));
+  const Scratch<uint64_t> scratch(on, int64_t{count} * 2 + ceil_div(int64_t{count} + 1, 2));
   uint64_t* const cells = scratch.data();
   Slot* const sorted = reinterpret_cast<Slot*>(cells + count);
   uint32_t* const claimed = reinterpret_cast<uint32_t*>(sorted + count);
-  int* const counters = reinterpret_cast<int*>(claimed + count);
-  const Draft draft{shape, capacity, points.as<int>(), slots.as<int>(), cells, claimed, counters};
+  int* const claimed_count = reinterpret_cast<int*>(claimed + count);
+  const Draft draft{shape, capacity, points.as<int>(), slots.as<int>(), cells, claimed, claimed_count};
 
   parallel_for(on, count, CopyPoints<Source>{draft, source});
   parallel_for(on, count, ClaimBricks{draft});
@@ -200,7 +200,7 @@ BuiltIndex build_index(const Backend& on, const BrickShape& shape, int count, co
     }
   }
   Tensor bricks = empty(on, Dtype::int32, {census.bricks, Brick::record_width(shape.columns)});
-  running_sum(on, census.bricks, RecordBricks{draft, sorts ? sorted : nullptr, bricks.as<int>()}, counters + 1);
+  running_sum(on, census.bricks, RecordBricks{draft, sorts ? sorted : nullptr, bricks.as<int>()}, nullptr);
   const BrickIndex index{shape, capacity, slots.as<int>(), bricks.as<int>(), nullptr};
   return {std::move(points), std::move(slots), std::move(bricks), census, index};
 }

@@ -1,6 +1,6 @@
 #include "build_index.h"
+#include "geomops/core/upload.h"
 #include "geomops/group/number.h"
-#include "upload.h"
 
 namespace geomops::sparsetensor {
 namespace {

@@ -1,5 +1,5 @@
 #include "bricks.h"
-#include "upload.h"
+#include "geomops/core/upload.h"
 
 namespace geomops::sparsetensor {
 namespace {
@@ -160,7 +160,7 @@ Tensor Lookup<Backend>::find_rows(const Backend& on, const Tensor& slots, const 
   const BrickIndex index = index_of(slots, bricks, order, stride);
   FindRows find{index, checked_coordinates(queries, "queries", index.shape), nullptr, nullptr};
   Tensor rows = empty(on, Dtype::int32, {queries.rows()});
-  decltype(upload(on, stride)) strides;
+  Scratch<int64_t> strides;
   if (to_cells) strides = upload(on, stride);
   find.stride = to_cells ? strides.data() : nullptr;
   find.rows = rows.as<int>();

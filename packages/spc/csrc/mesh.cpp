@@ -6,9 +6,9 @@
 
 #include <vector>
 
-#include "offsets.h"
+#include "geomops/core/atomics.h"
+#include "geomops/group/running_sum.h"
 #include "triangle.h"
-#include "uneven.h"
 
 namespace geomops::spc {
 namespace {
@@ -94,7 +94,7 @@ struct FindChildren {
     const Contact contact = level.contacts[item];
     const uint32_t met = faces[contact.face].children_met(contact.cell(), level.depth) & (level.depth < 0 ? 1 : 0xff);
     level.contacts[item].children = met;
-    atomic_or(level.masks + contact.node, met);
+    atomic::set_missing_bits(level.masks + contact.node, met);
   }
 };
 
@@ -107,7 +107,7 @@ struct NumberChildren {
     const uint64_t children = item < level.nodes ? count_bits(level.masks[item]) : 0;
     return children << 32 | count_bits(level.contacts[item].children);
   }
-  GEOMOPS_HD void place(int item, uint64_t offset) const {
+  GEOMOPS_HD void visit(int item, uint64_t, uint64_t offset) const {
     level.offsets[item] = offset;
     if (item < level.nodes) bytes[item] = level.masks[item];
   }
@@ -138,7 +138,7 @@ struct ClaimLeaves {
 
   GEOMOPS_HD void operator()(int64_t item) const {
     const Contact contact = level.contacts[item];
-    level.for_children(contact, [&](uint32_t leaf, Cell) { atomic_min(face_of + leaf, contact.face); });
+    level.for_children(contact, [&](uint32_t leaf, Cell) { atomic::lower_to(face_of + leaf, contact.face); });
   }
 };
 
@@ -195,7 +195,8 @@ std::tuple<Tensor, Tensor, Tensor> Meshing<Backend>::mesh_to_octree(const Backen
   while (true) {
     for_uneven(on, current.count, FindChildren{current, faces});
     uint8_t* const own_bytes = bytes.emplace_back(on, current.nodes).data();
-    const uint64_t totals = assign_offsets(on, current.count, NumberChildren{current, own_bytes});
+    uint64_t totals;
+    running_sum(on, current.count, NumberChildren{current, own_bytes}, &totals);
     children = totals >> 32;
     if (current.depth >= 0) {
       join.bytes[current.depth] = own_bytes;

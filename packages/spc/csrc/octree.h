@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "geomops/core/check.h"
+#include "geomops/core/math.h"
 #include "geomops/core/tensor.h"
 
 namespace geomops::spc {
@@ -22,14 +23,6 @@ GEOMOPS_HD void require_data(bool condition, const char* message) {
   __assert_fail(message, __FILE__, __LINE__, "geomops.spc");
 #else
   fail<std::invalid_argument>(+message);
-#endif
-}
-
-GEOMOPS_HD int count_bits(uint32_t bits) {
-#ifdef __CUDA_ARCH__
-  return __popc(bits);
-#else
-  return __builtin_popcount(bits);
 #endif
 }
 

@@ -3,9 +3,9 @@
 // for it, the rays are walked a second time.
 #include "rays.h"
 
-#include "offsets.h"
+#include "geomops/core/atomics.h"
+#include "geomops/group/running_sum.h"
 #include "ray.h"
-#include "uneven.h"
 
 namespace geomops::spc {
 namespace {
@@ -104,7 +104,7 @@ struct Staging {
 
   // Null if none is left.
   GEOMOPS_HD int* claim(int ray, int first_hit) const {
-    const uint64_t spare = atomic_increment(claimed);
+    const uint64_t spare = atomic::increment(claimed);
     if (spare >= uint64_t(spares)) return nullptr;
     claims[spare] = {ray, first_hit};
     return chunk(rays + spare);
@@ -156,7 +156,7 @@ struct PlaceRays {
   int* offsets;
 
   GEOMOPS_HD uint64_t size(int ray) const { return counts[ray]; }
-  GEOMOPS_HD void place(int ray, uint64_t offset) const { offsets[ray] = int(offset); }
+  GEOMOPS_HD void visit(int ray, uint64_t, uint64_t offset) const { offsets[ray] = int(offset); }
 };
 
 struct CopyChunk {
@@ -203,7 +203,9 @@ std::tuple<Tensor, Tensor, Tensor> trace(const Backend& on, const Octree& octree
   const Walk<Real> walk{octree, {origin.matrix<const Real>(), direction.matrix<const Real>()}, level, {}};
   StagedHits staged(on, walk, count, count / 2 + 1024);
   const Scratch<int> offsets(on, count);
-  const int hits = checked_count(assign_offsets(on, count, PlaceRays{staged.staging.counts, offsets.data()}), "hits");
+  uint64_t total;
+  running_sum(on, count, PlaceRays{staged.staging.counts, offsets.data()}, &total);
+  const int hits = checked_count(total, "hits");
   const int most_claims = hits / Staging::kChunk;
   if (most_claims > staged.staging.spares) {
     staged.memory = {};

@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "geomops/core/parallel_for.h"
-#include "geomops/core/tensor.h"
+#include "geomops/core/upload.h"
 
 #ifdef __CUDACC__
 #include "geomops/core/mailbox.cuh"
@@ -34,28 +33,14 @@ struct Uploaded {
   }
 };
 
-// On CUDA the values go as kernel arguments, which unlike a copy from the host never waits and can be captured.
+// Owns the values of an Uploaded.
 template <typename T>
 class Upload {
  public:
-  struct Parcel {
-    static constexpr int kCapacity = 2048 / sizeof(T);
-    T values[kCapacity];
-    T* target;
-
-    GEOMOPS_HD void operator()(int64_t i) const { target[i] = values[i]; }
-  };
-
   template <typename On>
   Upload(const On& on, const std::vector<T>& values) {
     const int size = checked_count(values.size(), "items");
-    if (size > 1) memory_ = Scratch<T>(on, size);
-    for (int first = 0; size > 1 && first < size; first += Parcel::kCapacity) {
-      const int count = std::min(Parcel::kCapacity, size - first);
-      Parcel parcel{{}, memory_.data() + first};
-      std::copy_n(values.begin() + first, count, parcel.values);
-      parallel_for(on, count, parcel);
-    }
+    if (size > 1) memory_ = upload(on, values);
     view_ = {size ? values[0] : T{}, memory_.data(), size};
   }
 

@@ -25,6 +25,15 @@ constexpr int bit_width(uint64_t value) {
   return bits;
 }
 
+template <typename Integer>
+GEOMOPS_HD int count_bits(Integer bits) {
+#ifdef __CUDA_ARCH__
+  return sizeof(bits) > 4 ? __popcll(bits) : __popc(bits);
+#else
+  return sizeof(bits) > 4 ? __builtin_popcountll(bits) : __builtin_popcount(bits);
+#endif
+}
+
 template <typename To, typename From>
 GEOMOPS_HD To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

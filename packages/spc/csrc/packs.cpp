@@ -135,12 +135,14 @@ template <typename Backend>
 Tensor PackOps<Backend>::pack_recur(const Backend& on, const Tensor& scale, const Tensor& shift,
                                     const Tensor& boundaries, bool reverse) {
   const int channels = checked_channels(scale, "scale");
+  require(scale.dtype == Dtype::float32 || scale.dtype == Dtype::float64, "scale is ", scale.dtype,
+          ", expected float32 or float64");
   require_like(shift, "shift", scale.dtype, scale.shape);
   const PackIndex index(on, Boundaries(boundaries, scale.rows()));
   return dispatch_floating(scale.dtype, "scale", [&](auto type) {
-    using T = typename decltype(type)::type;
+    using T = Wide<typename decltype(type)::type>;  // so that no kernel is built for the types just refused
     Tensor out = empty(on, scale.dtype, scale.shape);
-    const Terms<T, Affine<Wide<T>>, 2> terms{{scale.matrix<const T>(), shift.matrix<const T>()}};
+    const Terms<T, Affine<T>, 2> terms{{scale.matrix<const T>(), shift.matrix<const T>()}};
     scan_rows(on, index.packs(reverse), channels, true, terms, Store<T>{out.matrix<T>()});
     return out;
   });

@@ -13,7 +13,7 @@ import itertools
 import re
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import nn
@@ -70,10 +70,10 @@ def scatter_cases(ops):
         src, index = run.floats(dtype, 700, width), run.integers(0, 40, 700)
         for reduce in ("sum", "mean", "mul", "max"):
             run.both_ways(ops.scatter(src, index, 0, dim_size=43, reduce=reduce), src)
-        run.take(*ops.scatter_min(src, index, 0))
+        run.both_ways(ops.scatter_min(src, index, 0)[0], src)
         run.both_ways(ops.scatter_softmax(src, index, 0, dim_size=43), src)
         run.both_ways(ops.segment_mean_csr(src, run.put(torch.tensor([5, 5, 350, 691]))), src)
-        run.both_ways(ops.dynamic_scatter(src, run.integers(-1, 4, 700, 3), "max")[0], src)
+        run.both_ways(ops.dynamic_scatter(src, run.integers(-1, 4, 700, width // 2, dtype=torch.int32), "max")[0], src)
         for max_points in (-1, 5):
             made = ops.voxelization(src.detach(), [0.5] * 3, [-2, -2, -2, 2, 2, 2], max_points, 100)
             run.take(*([made] if max_points < 0 else made))
@@ -82,6 +82,7 @@ def scatter_cases(ops):
         src, index = run.integers(-2, 3, 700, 5), run.integers(0, 40, 700, 5)
         for reduce in ("sum", "mul", "max"):
             run.take(ops.scatter(src, index, 0, dim_size=43, reduce=reduce))
+        run.take(ops.segment_sum_csr(src, run.put(torch.tensor([5, 5, 350, 691]))))
 
     def many_rows(run, rows, width, groups, spread):
         """Hubs that span many tiles, sorts of several blocks and passes, and keys of several words."""
@@ -146,6 +147,7 @@ def correlation_cases(ops):
 
 
 def engine_cases(ops):
+    """The convolution engine is one source, which sparsetensor and spc both compile. It is run with spc."""
     engine = importlib.import_module(f"{ops.__name__}._engine")
 
     def product(run, dtype, inputs, outputs, rows=300, taps=5, architecture=90, allow_tf32=False, planned=False):
@@ -161,11 +163,12 @@ def engine_cases(ops):
         order = run.put(torch.randperm(rows).int()) if inputs % 2 else None
         table = engine.table_of(run.put(entries.int()), rows + 3, order)
         shapes = (rows + 3, inputs), (taps, inputs, outputs), (outputs,)
-        features, weight, bias = tensors = [run.floats(dtype, *shape) for shape in shapes]
+        features, weight, bias = [run.floats(dtype, *shape) for shape in shapes]
         chip = setting(lambda: engine.architecture, partial(setattr, engine, "architecture"), architecture)
         with chip, tf32(allow_tf32), torch.set_grad_enabled(not tall):
+            # The bias's gradient is torch's sum, whose scratch space initcheck takes for unwritten.
             result = ops.convolve(features, weight, table.prepared() if planned else table, bias)
-            run.take(result) if tall else run.both_ways(result, *tensors)
+            run.take(result) if tall else run.both_ways(result, features, weight)
 
     for dtype in DTYPES[1:3]:
         half = partial(product, dtype=dtype)
@@ -184,10 +187,16 @@ def engine_cases(ops):
 
 
 def sparsetensor_cases(ops):
-    def tensor(run, dtype, width, rows=400, axes=3, side=4):
+    @cache
+    def sites(run, rows, axes, side):
         cells = torch.cat([torch.randint(2, (rows, 1)), torch.randint(-side, side, (rows, axes))], 1).unique(dim=0)
         cells = cells[torch.randperm(len(cells))].int()
-        return ops.SparseTensor(run.floats(dtype, len(cells), width), run.put(cells))
+        return ops.SparseTensor(run.put(torch.ones(len(cells), 1)), run.put(cells))
+
+    def tensor(run, dtype, width, rows=400, axes=3, side=4):
+        x = sites(run, rows, axes, side)
+        place = {"coordinate_map_key": x.coordinate_map_key, "coordinate_manager": x.coordinate_manager}
+        return ops.SparseTensor(run.floats(dtype, len(x), width), **place)
 
     def through(run, x, layer):
         layer.to(run.device, x.dtype)
@@ -199,15 +208,20 @@ def sparsetensor_cases(ops):
             through(run, x, kind(kernel, 2, dimension=3))
         through(run, x, ops.MinkowskiChannelwiseConvolution(width, 3, dimension=3))
         through(run, x, ops.MinkowskiGlobalMaxPooling())
-        for kind in (torch.float32, torch.float64):
-            queries = torch.cat([torch.zeros(90, 1), torch.randn(90, 3) * 3], 1)
-            run.both_ways(x.features_at_coordinates(run.put(queries.to(kind))), x.F)
+        queries = torch.cat([torch.zeros(90, 1), torch.randn(90, 3) * 3], 1)
+        run.both_ways(x.features_at_coordinates(run.put(queries.to(dtype))), x.F)
         rows, columns, values = run.integers(0, 30, 500), run.integers(0, len(x), 500), run.floats(dtype, 500)
         run.both_ways(ops.spmm(rows, columns, values, (33, len(x)), x.F), values, x.F)
+
+    def queries(run):
+        for dtype, kind in itertools.product((torch.float32, torch.float64), DTYPES):
+            run.take(tensor(run, dtype, 1).features_at_coordinates(run.put(torch.rand(9, 4).to(kind))))
 
     def norms(run, dtype, width):
         for each in (tensor(run, dtype, width), tensor(run, dtype, width, rows=8300, side=99)):
             through(run, each, ops.MinkowskiBatchNorm(width))
+
+    def fused(run, dtype, width):
         x, block = tensor(run, dtype, width), ops.modules.resnet_block.BasicBlock(width, width, dimension=3)
         through(run, x, block)
         with torch.no_grad():
@@ -232,8 +246,9 @@ def sparsetensor_cases(ops):
 
     yield from (partial(case, dtype=d, width=w) for case in (layers, norms) for d in DTYPES for w in WIDTHS)
     yield from (partial(maps, axes=axes) for axes in (1, 3, 5))
-    yield partial(maps, axes=3, rows=8000, side=2**29)
-    yield from engine_cases(ops)
+    yield partial(maps, axes=3, rows=2000, side=2**29)
+    yield from (partial(fused, dtype=dtype, width=width) for dtype, width in zip(DTYPES[:2], WIDTHS[::-1], strict=True))
+    yield queries
 
 
 def spc_cases(ops):
@@ -265,14 +280,19 @@ def spc_cases(ops):
             layer = kind(4, 4, vectors, jump).to(run.device)
             run.both_ways(layer(**tree.to_dict(), level=2, input=input)[0], input, *layer.parameters())
 
-    def interpolation(run, dtype, width):
-        tree, positions = cloud(run, 3, dtype=torch.float64 if width == 5 else torch.float32)
+    @cache
+    def samples(run, dtype):
+        tree, positions = cloud(run, 3, dtype=dtype)
         cells, pyramid = tree.point_hierarchies, tree.pyramids[0]
         dual = ops.unbatched_make_dual(cells, pyramid)
         trinkets, _ = ops.unbatched_make_trinkets(cells, pyramid, *dual)
         pidx = ops.unbatched_query(tree.octrees, tree.exsum, positions.flip(1), 3)
-        coords, feats = positions[:, None].requires_grad_(), run.floats(dtype, int(dual[1][0, 3]), width)
-        run.both_ways(ops.unbatched_interpolate_trilinear(coords, pidx, cells, trinkets, feats, 3), coords, feats)
+        return positions[:, None].requires_grad_(), pidx, cells, trinkets, int(dual[1][0, 3])
+
+    def interpolation(run, dtype, width):
+        coords, *where, corners = samples(run, torch.float64 if width == 5 else torch.float32)
+        feats = run.floats(dtype, corners, width)
+        run.both_ways(ops.unbatched_interpolate_trilinear(coords, *where, feats, 3), coords, feats)
 
     def rays(run, dtype):
         faces = run.put(torch.rand(20, 3, 3, dtype=dtype) * 2.2 - 1.1)
@@ -310,7 +330,7 @@ CASES = {
 
 
 def run_cases(package, device, part=1, parts=1):
-    cases = list(CASES[package](importlib.import_module(f"geomops.{package}")))
+    cases, run = list(CASES[package](importlib.import_module(f"geomops.{package}"))), Run(device)
     for number in range(part - 1, len(cases), parts):
         case = cases[number]
         print(
@@ -318,7 +338,7 @@ def run_cases(package, device, part=1, parts=1):
         )
         sys.stdout.flush()
         torch.manual_seed(number)
-        case(Run(device))
+        case(run)
 
 
 def kernels_never_run(package):
@@ -329,6 +349,7 @@ def kernels_never_run(package):
     listing = subprocess.run(["cuobjdump", "-res-usage", binary], capture_output=True, text=True, check=True).stdout
     built = {torch._C._demangle(name) for name in re.findall(r"Function (\w+):", listing)}
     built = {name for name in built if "architecture_probe" not in name}  # only its attributes are read
+    built = {name for name in built if package == "spc" or "conv::" not in name}
     return sorted(built - {event.key for event in profile.key_averages()}), len(built)
 
 

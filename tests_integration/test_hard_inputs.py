@@ -1,12 +1,11 @@
 """Whatever is thrown at a public function, the result is right or the error is clear.
 
 Each test spoils one argument at a time of a call from public_calls.py. A call that is still accepted must agree with
-the package's reference, if there is one, and must not depend on the memory around its arguments. A GPU must then agree
-with the CPU. What the CPU refuses may be a device assertion there, which is for test_limits.py.
+the package's reference, if there is one, and must not depend on the memory around its arguments. A GPU must agree with
+the CPU on a seeded few of those. What the CPU refuses may be a device assertion there, which is for test_limits.py.
 """
 
 import inspect
-import random
 import traceback
 from pathlib import Path
 
@@ -19,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore:coordinates .* floored", "ignore:Implicit dimension", "ignore:reduction"
 )
 
+CASES_ON_THE_GPU = 5
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 ERRORS = (ValueError, TypeError, IndexError, RuntimeError, MemoryError, AssertionError)  # `Spc` asserts, as Kaolin's
@@ -83,9 +83,6 @@ def fault_of(public_call, tensors_in):
             expected = tensors_in(call.reference(**wide))
         if expected is not None and not agree(result, expected, tolerance):
             return f"wrong result {result}, expected {expected}"
-        if torch.cuda.is_available():
-            on_the_gpu = tensors_in(call.function(**call.on("cuda", arguments)))
-            return None if agree(on_the_gpu, result, tolerance) else f"the GPU gives {on_the_gpu}, the CPU {result}"
         return None
 
     return fault
@@ -147,14 +144,17 @@ def test_layers_and_functions_that_are_torchs(public_names, device):
             ours(features, *arguments)
 
 
-def layouts(tensor):
-    yield "offset", surrounded(tensor, 77)
-    yield "spaced", torch.stack([torch.full_like(tensor, 77), tensor], -1)[..., 1]
-    backwards = list(range(tensor.dim()))[::-1]
-    yield "transposed", tensor.permute(backwards).contiguous().permute(backwards)
-    yield "padded", torch.cat([tensor, torch.full_like(tensor, 77)], -1)[..., : tensor.shape[-1]]
-    if tensor.is_floating_point():
-        yield "lazily negated", torch.complex(tensor, -tensor).conj().imag
+def reversed_axes(tensor):
+    return tensor.permute(list(range(tensor.dim()))[::-1])
+
+
+LAYOUTS = {
+    "offset": lambda x: surrounded(x, 77),
+    "spaced": lambda x: torch.stack([torch.full_like(x, 77), x], -1)[..., 1],
+    "transposed": lambda x: reversed_axes(reversed_axes(x).contiguous()),
+    "padded": lambda x: torch.cat([x, torch.full_like(x, 77)], -1)[..., : x.shape[-1]],
+    "lazily negated": lambda x: torch.complex(x, -x).conj().imag if x.is_floating_point() else x,
+}
 
 
 def test_strides_change_nothing(public_call, device, tensors_in):
@@ -166,20 +166,25 @@ def test_strides_change_nothing(public_call, device, tensors_in):
         gradients = torch.autograd.grad(losses, inputs, materialize_grads=True) if losses and inputs else ()
         return [*outputs, *gradients]
 
+    # Each argument alone on the CPU, and all together on a GPU, where calls take longer.
+    names = [name for name, _ in tensor_arguments(public_call)]
     expected, faults = results(public_call.on(device)), {}
-    for name, _ in tensor_arguments(public_call):
-        for layout, value in layouts(public_call.on(device)[name]):
-            faults[name, layout] = not agree(results({**public_call.on(device), name: value}), expected)
+    for chosen in [[name] for name in names] if device.type == "cpu" else [names]:
+        for layout, change in LAYOUTS.items():
+            arguments = public_call.on(device)
+            arguments.update({name: change(arguments[name]) for name in chosen})
+            faults[layout, str(chosen)] = not agree(results(arguments), expected)
     require_none(faults)
 
 
-def test_shapes(public_call, fault_of):
-    def reshaped(tensor):
-        yield from (tensor[None], tensor[..., None], tensor[0], tensor.flatten()[0], tensor.flatten())
-        for axis, size in enumerate(tensor.shape):
-            yield from (tensor.narrow(axis, 0, length) for length in {0, 1, size - 1})
-            yield torch.cat([tensor, tensor.narrow(axis, 0, 1)], axis)
+def reshaped(tensor):
+    yield from (tensor[None], tensor[..., None], tensor[0], tensor.flatten()[0], tensor.flatten())
+    for axis, size in enumerate(tensor.shape):
+        yield from (tensor.narrow(axis, 0, length) for length in {0, 1, size - 1})
+        yield torch.cat([tensor, tensor.narrow(axis, 0, 1)], axis)
 
+
+def test_shapes(public_call, fault_of):
     cases = [(name, each) for name, value in tensor_arguments(public_call) for each in reshaped(value)]
     require_none({(name, tuple(each.shape)): fault_of(name, each) for name, each in cases})
 
@@ -199,20 +204,42 @@ def test_dtypes(public_call, fault_of, tensors_in):
     require_none(faults)
 
 
-def test_wild_entries(public_call, fault_of):
+def with_wild_entries(tensor):
     """Indices out of range, damaged bytes, NaN and infinities."""
-    draw, faults = random.Random(0), {}
+    if tensor.is_floating_point():
+        wild = [torch.nan, torch.inf, -torch.inf]
+    else:
+        held = torch.iinfo(torch.uint8 if tensor.dtype == torch.bool else tensor.dtype)
+        wild = [each for each in (held.min, -2, -1, 0, int(tensor.max()) + 1, 200, held.max) if each >= held.min]
+    for entry in wild:
+        for place in {0, tensor.numel() - 1, *torch.randint(tensor.numel(), [2]).tolist()}:
+            spoiled = tensor.flatten().clone()
+            spoiled[place] = entry
+            yield (place, entry), spoiled.view(tensor.shape)
+
+
+def test_wild_entries(public_call, fault_of):
+    cases = [(name, *each) for name, value in tensor_arguments(public_call) for each in with_wild_entries(value)]
+    require_none({(name, what): fault_of(name, spoiled) for name, what, spoiled in cases})
+
+
+def test_the_gpu_agrees_on_what_the_cpu_accepts(public_call, cuda, tensors_in):
+    cases, faults = [], {}
     for name, value in tensor_arguments(public_call):
-        if value.is_floating_point():
-            wild = [torch.nan, torch.inf, -torch.inf]
-        else:
-            held = torch.iinfo(torch.uint8 if value.dtype == torch.bool else value.dtype)
-            wild = [each for each in (held.min, -2, -1, 0, int(value.max()) + 1, 200, held.max) if each >= held.min]
-        for entry in wild:
-            for place in {0, value.numel() - 1, *draw.choices(range(value.numel()), k=2)}:
-                spoiled = value.flatten().clone()
-                spoiled[place] = entry
-                faults[name, place, entry] = fault_of(name, spoiled.view(value.shape))
+        cases += [(name, each.shape, each) for each in reshaped(value)]
+        cases += [(name, dtype, value.to(dtype)) for dtype in FLOATS + INTEGERS]
+        cases += [(name, *each) for each in with_wild_entries(value)]
+    for number in torch.randperm(len(cases)).tolist():
+        name, what, spoiled = cases[number]
+        arguments = {**public_call.arguments, name: spoiled}
+        try:
+            expected = tensors_in(public_call.function(**public_call.on("cpu", arguments)))
+        except ERRORS:
+            continue
+        result = tensors_in(public_call.function(**public_call.on(cuda, arguments)))
+        faults[name, what] = not agree(result, expected, 0.05) and f"the GPU gives {result}, the CPU {expected}"
+        if len(faults) == CASES_ON_THE_GPU:
+            break
     require_none(faults)
 
 

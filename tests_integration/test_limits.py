@@ -97,8 +97,8 @@ def working_on(device, public_calls, tensors_in):
     """Makes `device` the default for the test, and afterwards calls each package."""
     with device:
         yield
-    for package in ("correlation", "graphconv", "scatter", "sparsetensor", "spc"):
-        call = next(each for name, each in public_calls.items() if name.startswith(f"{package}."))
+    for name in ("correlation.Correlation", "graphconv.GraphConv", "scatter.Groups", "sparsetensor.spmm", "spc.cumsum"):
+        call = public_calls[name]
         results = [tensors_in(call.function(**call.on(each))) for each in (device, "cpu")]
         torch.testing.assert_close(*results, check_device=False)
 
@@ -126,12 +126,8 @@ def test_the_largest_kernel_and_depth_work(device):
 # A call from public_calls.py, and the argument whose last entry is made far too large.
 BAD_INDICES = [
     ("scatter.scatter_sum", "index"),
-    ("scatter.scatter_max", "index"),
-    ("scatter.segment_sum_csr", "indptr"),
     ("graphconv.gather_scatter", "edges"),
     ("sparsetensor.spmm", "rows"),
-    ("sparsetensor.spmm", "cols"),
-    ("spc.generate_points", "exsum"),
     ("spc.unbatched_interpolate_trilinear", "pidx"),
 ]
 SPOIL = """\

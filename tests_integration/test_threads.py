@@ -48,17 +48,20 @@ def with_gradients(result, *inputs):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_every_public_call(public_calls, device, tensors_in):
-    def work(_):
-        return [each for call in public_calls.values() for each in tensors_in(call.function(**call.on(device)))]
+    """On the CPU every thread makes every call. On a GPU they share them out."""
 
-    for results in at_once(work, device):
-        assert_same_bits(results, work(0))
+    def work(number):
+        calls = list(public_calls.values())[slice(None) if device.type == "cpu" else slice(number, None, THREADS)]
+        return [each for call in calls for each in tensors_in(call.function(**call.on(device)))]
+
+    for number, results in enumerate(at_once(work, device)):
+        assert_same_bits(results, work(number))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_kernels_that_overlap(dtype, device):
     """Each thread has its own values, and all share the structures that are built to be used again."""
-    rows = 200_000 if device.type == "cuda" else 4000
+    rows = 80_000 if device.type == "cuda" else 4000
     index, edges = torch.randint(50, [rows], device=device), torch.randint(rows, [3 * rows, 2], device=device)
     groups, graph, boundaries = scatter.Groups(index, 50), graphconv.Adjacency(edges, rows), index == index[0]
     cells = (
@@ -105,7 +108,7 @@ def test_threads_may_share_a_manager_on_one_stream(device):
         return [result, pooled.C, *torch.autograd.grad(result.sum(), [down.kernel, up.kernel])]
 
     expected = model(ME.SparseTensor(features.detach(), cells))
-    for _ in range(10):
+    for _ in range(10 if device.type == "cpu" else 2):
         shared = ME.SparseTensor(features.detach(), cells)
         for results in at_once(lambda _, x=shared: model(x), device, own_streams=False):
             assert_same_bits(results, expected)

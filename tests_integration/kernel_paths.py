@@ -167,7 +167,7 @@ def engine_cases(ops):
         chip = setting(lambda: engine.architecture, partial(setattr, engine, "architecture"), architecture)
         with chip, tf32(allow_tf32), torch.set_grad_enabled(not tall):
             # The bias's gradient is torch's sum, whose scratch space initcheck takes for unwritten.
-            result = ops.convolve(features, weight, table.prepared() if planned else table, bias)
+            result = ops.convolve(features, weight, table.prepared() if planned else table, bias.detach())
             run.take(result) if tall else run.both_ways(result, features, weight)
 
     for dtype in DTYPES[1:3]:
@@ -349,7 +349,7 @@ def kernels_never_run(package):
     listing = subprocess.run(["cuobjdump", "-res-usage", binary], capture_output=True, text=True, check=True).stdout
     built = {torch._C._demangle(name) for name in re.findall(r"Function (\w+):", listing)}
     built = {name for name in built if "architecture_probe" not in name}  # only its attributes are read
-    built = {name for name in built if package == "spc" or "conv::" not in name}
+    built = {name for name in built if package == "spc" or "geomops::conv::" not in name}
     return sorted(built - {event.key for event in profile.key_averages()}), len(built)
 
 

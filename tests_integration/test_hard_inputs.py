@@ -228,7 +228,8 @@ def test_the_gpu_agrees_on_what_the_cpu_accepts(public_call, cuda, tensors_in):
     for name, value in tensor_arguments(public_call):
         cases += [(name, each.shape, each) for each in reshaped(value)]
         cases += [(name, dtype, value.to(dtype)) for dtype in FLOATS + INTEGERS]
-        cases += [(name, *each) for each in with_wild_entries(value)]
+        if name != "weight":  # a GPU multiplies it by the zeros of absent neighbours, as architecture.md says
+            cases += [(name, *each) for each in with_wild_entries(value)]
     for number in torch.randperm(len(cases)).tolist():
         name, what, spoiled = cases[number]
         arguments = {**public_call.arguments, name: spoiled}

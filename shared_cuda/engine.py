@@ -57,6 +57,9 @@ def _convolve(features: Tensor, weight: Tensor, bias: Tensor | None, neighbours:
     return features.new_empty(neighbours.shape[1], weight.shape[2])
 
 
+_convolve.examine_only("features", "weight", "bias")
+
+
 def _run_weight_gradient(features: Tensor, grad: Tensor, wide: bool, *tables: Any) -> Tensor:
     neighbours, order, _, flipped = tables[:4]
     return _native.weight_gradient(features, grad, neighbours, order, flipped, wide, takes_tf32(features), architecture)

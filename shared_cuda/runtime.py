@@ -95,6 +95,7 @@ class Op:
         self._function: type[Function] | None = None
         arguments = self.registered._schema.arguments
         self._tensors = {i: each.name for i, each in enumerate(arguments) if "Tensor" in str(each.type)}
+        self._examined = tuple(self._tensors)
         for key, function in (("CPU", kernel), ("CUDA", kernel), ("Autograd", self._autograd_kernel)):
             library.impl(name, _hide_from_dynamo(lambda *args, call=function: call(*args)), key)
         torch.library.register_fake(self.registered, self._fake_kernel, lib=library)
@@ -110,6 +111,10 @@ class Op:
         self._apply_plainly = super(Function, twin).apply  # type: ignore[misc]
         return function
 
+    def examine_only(self, *names: str) -> None:
+        """Spares calls a look at the other tensors, which are structure that the package made itself."""
+        self._examined = tuple(position for position, name in self._tensors.items() if name in names)
+
     def rerun(self, ctx: Any, *args: Any) -> Any:
         """Calls the op from its Function's forward, without asking again whether anything is watching."""
         return self._kernel(*args) if type(ctx) is self._plain_context else self.registered(*args)
@@ -124,7 +129,7 @@ class Op:
         if is_compiling() or has_torch_function(args) or _is_tracing() or _is_profiling() or _in_forward_mode():
             return self.registered(*args)
         requires_grad = False
-        for position in self._tensors:
+        for position in self._examined:
             tensor = args[position]
             if tensor is None:
                 continue

@@ -68,7 +68,9 @@ def test_inputs_are_copied_but_features_on_a_key_are_not(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
-def test_other_coordinates_are_floored_with_a_warning(dtype, device):
+@pytest.mark.parametrize("has_compiled", [False, True])
+def test_other_coordinates_are_floored_with_a_warning(dtype, device, monkeypatch, has_compiled):
+    monkeypatch.setattr("geomops.sparsetensor._eager._has_met_the_compiler", has_compiled)
     coordinates = (
         torch.tensor([[0, -1.5], [1, 2.5]]).floor() if dtype == torch.int64 else torch.tensor([[0, -1.5], [1, 2.5]])
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -44,6 +45,14 @@ def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return function(*args, **kwargs)
 
     return functools.wraps(function)(call)
+
+
+def warn_caller(message: str) -> None:
+    """Warns at the nearest line outside geomops and torch, since `eager` puts a varying number of frames between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("geomops", "torch"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def cached(cache: dict[Any, Any], name: Any, build: Callable[[], Result]) -> Result:

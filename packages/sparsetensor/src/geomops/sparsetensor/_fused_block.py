@@ -183,7 +183,7 @@ class BlockTraining(Function):
 
 
 # Function.apply is a Python wrapper that serves torch.func, and costs as much as a launch.
-_apply = super(Function, BlockTraining).apply  # type: ignore[misc]
+_apply = super(Function, BlockTraining).apply
 
 
 def _normalize_again(convolved: Tensor, statistics: Tensor, affine: Sequence[Tensor], eps: float) -> Tensor:

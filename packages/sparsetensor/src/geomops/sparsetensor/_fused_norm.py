@@ -128,4 +128,4 @@ class BatchNormTraining(Function):
 
 
 # Function.apply is a Python wrapper that serves torch.func, and costs as much as a launch.
-_apply = super(Function, BatchNormTraining).apply  # type: ignore[misc]
+_apply = super(Function, BatchNormTraining).apply

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._cells import floor_to_int32
-from ._eager import eager
+from ._eager import eager, warn_caller
 from ._enums import CoordinateMapType, GPUMemoryAllocatorType, MinkowskiAlgorithm, RegionType, SparseTensorOperationMode
 from ._kernels import KernelGenerator, offsets_of
 from ._keys import INT32_MAX, CoordinateMapKey, PerAxis, checked_dimension, per_axis
@@ -26,7 +25,7 @@ def as_coordinates(coordinates: Tensor) -> Tensor:
     if coordinates.dtype == torch.int32:
         return coordinates
     floored = floor_to_int32(coordinates, "coordinates")
-    warnings.warn(f"coordinates is {coordinates.dtype}, so it is floored and cast to torch.int32", stacklevel=3)
+    warn_caller(f"coordinates is {coordinates.dtype}, so it is floored and cast to torch.int32")
     return floored
 
 

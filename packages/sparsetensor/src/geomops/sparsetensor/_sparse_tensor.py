@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,7 +11,7 @@ from torch import Tensor
 from . import _construction, _dense
 from ._cells import floor_to_int32, interpolate
 from ._containers import container
-from ._eager import eager
+from ._eager import eager, warn_caller
 from ._enums import GPUMemoryAllocatorType, MinkowskiAlgorithm, SparseTensorQuantizationMode
 from ._featured import Featured, Operator, broadcasts, require_featured
 from ._groups import Groups
@@ -65,7 +64,7 @@ class SparseTensor(Featured):
             mode = merging_mode(quantization_mode)
             coordinates = _construction.checked_coordinates(coordinates, coordinate_map_key, features, device)
             if coordinates.dtype != torch.int32:
-                warnings.warn(f"coordinates of {coordinates.dtype} are floored and cast to int32", stacklevel=3)
+                warn_caller(f"coordinates of {coordinates.dtype} are floored and cast to int32")
                 coordinates = floor_to_int32(coordinates, "coordinates")
             stride = per_axis(tensor_stride, coordinates.shape[1] - 1, "tensor_stride", least=0)
             self._manager = _construction.manager_for(

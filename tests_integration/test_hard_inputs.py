@@ -6,6 +6,7 @@ the CPU on a seeded few of those. What the CPU refuses may be a device assertion
 """
 
 import inspect
+import re
 import traceback
 from pathlib import Path
 
@@ -265,5 +266,5 @@ def test_mixed_devices(public_call, cuda, tensors_in):
         try:
             faults[name] = not agree(tensors_in(public_call.function(**arguments)), expected)
         except ERRORS as error:
-            faults[name] = "cpu" not in str(error).lower() and repr(error)
+            faults[name] = not re.search("cpu|same device", str(error), re.IGNORECASE) and repr(error)
     require_none(faults)

@@ -1,8 +1,11 @@
 """Fixtures that walk the public interface of all the packages."""
 
+import contextlib
 import functools
 import importlib
 import inspect
+import re
+import resource
 import runpy
 from pathlib import Path
 
@@ -58,3 +61,21 @@ def tensors_in():
         return [] if result is None else [torch.as_tensor(result)]
 
     return flatten
+
+
+@pytest.fixture(scope="session")
+def bounded_memory():
+    """A context in which the process gets at most 2 GiB more. Some systems grant any request, and kill it later."""
+
+    @contextlib.contextmanager
+    def bounded():
+        before = resource.getrlimit(resource.RLIMIT_DATA)
+        used = int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+        limits = [used + (2 << 30), *(each for each in before if each != resource.RLIM_INFINITY)]
+        resource.setrlimit(resource.RLIMIT_DATA, (min(limits), before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, before)
+
+    return bounded

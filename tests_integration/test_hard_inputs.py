@@ -67,10 +67,11 @@ def agree(actual, expected, tolerance=1e-4):
 
 
 @pytest.fixture
-def fault_of(public_call, tensors_in):
+def fault_of(public_call, tensors_in, bounded_memory):
     """What is wrong with the call when one argument has another value, or None."""
     call = public_call
 
+    @bounded_memory()
     def fault(name, value, expected=None, tolerance=1e-4):
         arguments = {**call.arguments, name: value}
         try:
@@ -224,18 +225,19 @@ def test_wild_entries(public_call, fault_of):
     require_none({(name, what): fault_of(name, spoiled) for name, what, spoiled in cases})
 
 
-def test_the_gpu_agrees_on_what_the_cpu_accepts(public_call, cuda, tensors_in):
+def test_the_gpu_agrees_on_what_the_cpu_accepts(public_call, cuda, tensors_in, bounded_memory):
     cases, faults = [], {}
     for name, value in tensor_arguments(public_call):
         cases += [(name, each.shape, each) for each in reshaped(value)]
         cases += [(name, dtype, value.to(dtype)) for dtype in FLOATS + INTEGERS]
-        if name != "weight":  # a GPU multiplies it by the zeros of absent neighbours, as architecture.md says
+        if name != "weight":  # a GPU multiplies it by the zeros of absent neighbours, as limits.md says
             cases += [(name, *each) for each in with_wild_entries(value)]
     for number in torch.randperm(len(cases)).tolist():
         name, what, spoiled = cases[number]
         arguments = {**public_call.arguments, name: spoiled}
         try:
-            expected = tensors_in(public_call.function(**public_call.on("cpu", arguments)))
+            with bounded_memory():
+                expected = tensors_in(public_call.function(**public_call.on("cpu", arguments)))
         except ERRORS:
             continue
         result = tensors_in(public_call.function(**public_call.on(cuda, arguments)))

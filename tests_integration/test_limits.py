@@ -3,6 +3,7 @@
 Large inputs are broadcast views, so a call that copied or read one before refusing it would exhaust the memory.
 """
 
+import contextlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,7 @@ def wide_table():
 
 # A call, and the limit that its error must state.
 PAST_A_LIMIT = {
+    "dimensions": (lambda: ME.KernelGenerator(1, dimension=2**40), 2**16),
     "scatter rows": (lambda: scatter.scatter_sum(ones(MOST + 1), zeros(MOST + 1), dim_size=1), MOST),
     "scatter groups": (lambda: scatter.scatter_max(ones(1), zeros(1), dim_size=MOST + 1), MOST),
     "scatter channels": (lambda: scatter.scatter_sum(ones(1, MOST + 1), zeros(1), 0), MOST),
@@ -111,8 +113,9 @@ def test_past_a_limit(case, working_on):
 
 
 @pytest.mark.parametrize("case", TOO_BIG)
-def test_too_big_for_memory(case, working_on):
-    with pytest.raises(RuntimeError, match=r"out of memory|can't allocate memory"):
+def test_too_big_for_memory(case, device, working_on, bounded_memory):
+    bound = bounded_memory() if device.type == "cpu" else contextlib.nullcontext()
+    with bound, pytest.raises(RuntimeError, match=r"out of memory|can't allocate memory"):
         TOO_BIG[case]()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+MAX_DIMENSION = 2**16
 INT32_MAX = 2**31 - 1
 
 PerAxis = int | Sequence[int] | Tensor
@@ -36,6 +37,8 @@ def checked_dimension(dimension: Any, name: str = "dimension") -> int:
     count = -1 if dimension is None else _integers(dimension, name) if type(dimension) is not int else dimension
     if not isinstance(count, int) or count < 1:
         raise ValueError(f"{name} is {dimension}, expected the number of spatial axes, at least 1")
+    if count > MAX_DIMENSION:
+        raise ValueError(f"{name} is {dimension}, expected at most {MAX_DIMENSION} spatial axes")
     return count
 
 

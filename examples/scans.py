@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tokenize
 import warnings
 import zipfile
 import zlib
@@ -40,7 +41,7 @@ def read_scan(path: Path, columns: int | None = None) -> Array:
         )
     except PermissionError:
         raise ScanError(f"{path} may not be read: check its permissions") from None
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
         raise ScanError(f"{path} is damaged or no {suffix} file: download or export it again ({error})") from None
 
     points = _coordinates(table, path)

@@ -16,7 +16,7 @@ from ._index import (
 )
 from ._voxelization import Voxelization, VoxelizationByGridShape, voxelization
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 
 __all__ = [
     "DynamicScatter",

@@ -1,33 +1,19 @@
 #include "geomops/group/accumulate.h"
 #include "geomops/group/reduce.h"
 #include "geomops/group/should_sort.h"
+#include "geomops/group/weighted.h"
 #include "graph.h"
 
 namespace geomops::graphconv {
 namespace {
 
-// The terms weight * row.
 template <typename T>
-struct WeightedRows {
-  using Value = Wide<T>;
-  Matrix<const T> input, weights;
+struct WeightedEdges {
   Edges edges;
+  Matrix<const T> weights;
 
-  template <typename Row>
-  struct Fetched {
-    Row row;
-    Value weight;
-  };
-
-  template <typename Columns>
-  GEOMOPS_HD auto fetch(int term, const Columns& columns) const {
-    const auto row = columns.view(input, edges.sender(term));
-    return Fetched<std::remove_const_t<decltype(row)>>{row, widen(weights(edges.edge(term), 0))};
-  }
-  template <typename Row>
-  GEOMOPS_HD Value lift(const Fetched<Row>& fetched, int i, int) const {
-    return fetched.weight * widen(fetched.row[i]);
-  }
+  GEOMOPS_HD int row(int term) const { return edges.sender(term); }
+  GEOMOPS_HD Wide<T> weight(int term) const { return widen(weights(edges.edge(term), 0)); }
 };
 
 // A reducer whose groups stand for the given vertices, if there are any.
@@ -73,7 +59,7 @@ Tensor Sums<Backend>::neighbour_sum(const Backend& on, const Tensor& input, cons
       reduce_bounded_segments(on, sorted.segments, longest.value_or(kMaxCount), width,
                               ToVertices<Reducer>{sum, sorted.vertices});
     };
-    weights ? add(WeightedRows<T>{rows, weights->matrix<const T>(), graph}) : add(Rows<T>{rows});
+    weights ? add(WeightedRows<T, WeightedEdges<T>>{rows, {graph, weights->matrix<const T>()}}) : add(Rows<T>{rows});
     return out;
   });
 }

@@ -1,8 +1,9 @@
 #include "products.h"
 
 #include "geomops/core/map_rows.h"
+#include "geomops/core/sum_channels.h"
 #include "geomops/group/reduce.h"
-#include "geomops/group/sum.h"
+#include "geomops/group/weighted.h"
 #include "groups.h"
 
 namespace geomops::sparsetensor {
@@ -36,43 +37,31 @@ struct Terms {
   }
 };
 
-// The terms of a reduction whose slots name the sparse matrix's terms.
-template <typename T>
-struct WeightedRows {
-  using Value = Wide<T>;
-  Matrix<const T> values;
-  Matrix<const Value> weights;
-  End source;
+// For a reduction whose slots name the sparse matrix's terms.
+template <typename W>
+struct SourceOfTerm {
+  End end;
+  Matrix<const W> weights;
 
-  template <typename Row>
-  struct Fetched {
-    Row row;
-    Value weight;
-  };
-
-  template <typename Columns>
-  GEOMOPS_HD auto fetch(int term, const Columns& columns) const {
-    const int row = term / source.index.width, column = term % source.index.width;
-    const auto fetched = columns.view(values, source(row, column));
-    return Fetched<std::remove_const_t<decltype(fetched)>>{fetched, weights(row, column)};
-  }
-  template <typename Row>
-  GEOMOPS_HD Value lift(const Fetched<Row>& fetched, int i, int) const {
-    return fetched.weight * widen(fetched.row[i]);
-  }
+  GEOMOPS_HD int row(int term) const { return end(term / end.index.width, term % end.index.width); }
+  GEOMOPS_HD W weight(int term) const { return weights(term / end.index.width, term % end.index.width); }
 };
 
 // A row of the product when the terms are in order of their targets already, so that nothing needs sorting.
 template <typename T>
-struct TableRow : WeightedRows<T> {
+struct TableRow {
+  Matrix<const T> values;
+  End source;
+  Matrix<const Wide<T>> weights;
+
   template <typename Columns>
   GEOMOPS_HD auto operator()(int64_t row, const Columns& columns) const {
     Pack<Wide<T>, Columns::kCount> total{};
-    for (int column = 0; column < this->source.index.width; ++column) {
-      const int from = this->source(static_cast<int>(row), column);
-      if (!this->source.has(from)) continue;
-      const auto fetched = columns.view(this->values, from);
-      const Wide<T> weight = this->weights(row, column);
+    for (int column = 0; column < source.index.width; ++column) {
+      const int from = source(static_cast<int>(row), column);
+      if (!source.has(from)) continue;
+      const auto fetched = columns.view(values, from);
+      const Wide<T> weight = weights(row, column);
       GEOMOPS_UNROLL
       for (int i = 0; i < Columns::kCount; ++i) total[i] += weight * widen(fetched[i]);
     }
@@ -87,16 +76,18 @@ struct TermDot {
   int channels;
   Wide<T>* out;
 
-  GEOMOPS_HD void operator()(int64_t term) const {
-    const int row = static_cast<int>(term / terms.width()), column = static_cast<int>(term % terms.width());
+  GEOMOPS_HD Pack<Wide<T>, 1> part(int term, int first, int step) const {
+    const int row = term / terms.width(), column = term % terms.width();
     const int target = terms.target(row, column), source = terms.source(row, column);
     Wide<T> sum = 0;
     if (terms.target.has(target) && terms.source.has(source)) {
-      for (int channel = 0; channel < channels; ++channel)
+      for (int channel = first; channel < channels; channel += step) {
         sum += widen(left(target, channel)) * widen(right(source, channel));
+      }
     }
-    out[term] = sum;
+    return {sum};
   }
+  GEOMOPS_HD void store(int term, Pack<Wide<T>, 1> sum) const { out[term] = sum[0]; }
 };
 
 Dtype weight_dtype(const Tensor& values) { return values.dtype == Dtype::float64 ? Dtype::float64 : Dtype::float32; }
@@ -112,14 +103,15 @@ Tensor Products<Backend>::sparse_product(const Backend& on, const Tensor& values
   return dispatch_floating(values.dtype, "features", [&](auto type) {
     using T = typename decltype(type)::type;
     Tensor out = empty(on, values.dtype, {size, channels});
-    const WeightedRows<T> rows{values.matrix<const T>(), weights.matrix<const Wide<T>>(), terms.source};
+    const TableRow<T> rows{values.matrix<const T>(), terms.source, weights.matrix<const Wide<T>>()};
     const RowWidth<T> width(channels, rows.values, out.matrix<T>());
     if (targets) {
       const Tensor layout = Groups<Backend>::layout_of(on, terms.target.index);
-      const Sum<T, WeightedRows<T>> sum{rows, {{}, false}, out.matrix<T>()};
+      const Sum<T, WeightedRows<T, SourceOfTerm<Wide<T>>>> sum{
+          {rows.values, {rows.source, rows.weights}}, {{}, false}, out.matrix<T>()};
       reduce_segments(on, segments_of(layout, terms.target.index.count), width, sum);
     } else {
-      map_rows(on, size, width, TableRow<T>{rows}, out.matrix<T>());
+      map_rows(on, size, width, rows, out.matrix<T>());
     }
     return out;
   });
@@ -135,7 +127,7 @@ Tensor Products<Backend>::term_dots(const Backend& on, const Tensor& left, const
     using T = typename decltype(type)::type;
     Tensor out = empty(on, weight_dtype(left), (targets ? targets : sources)->shape);
     const TermDot<T> dot{left.matrix<const T>(), right.matrix<const T>(), terms, channels, out.as<Wide<T>>()};
-    parallel_for(on, terms.target.index.count, dot);
+    sum_channels(on, terms.target.index.count, channels, dot);
     return out;
   });
 }

@@ -1,8 +1,9 @@
 // Trilinear interpolation and its derivatives. See Interpolation in structure.h.
 #include "geomops/core/map_rows.h"
+#include "geomops/core/sum_channels.h"
 #include "geomops/group/by_index.h"
 #include "geomops/group/reduce.h"
-#include "geomops/group/sum.h"
+#include "geomops/group/weighted.h"
 #include "samples.h"
 #include "structure.h"
 
@@ -48,25 +49,12 @@ struct SlotOfTerm {
   }
 };
 
-template <typename T>
-struct WeightedRows {
-  Matrix<const T> grad;
-  const Wide<T>* weights;
+template <typename W>
+struct SampleOfTerm {
+  const W* weights;
 
-  template <typename Row>
-  struct Term {
-    Row row;
-    Wide<T> weight;
-  };
-
-  template <typename Columns>
-  GEOMOPS_HD auto fetch(int64_t term, const Columns& columns) const {
-    return Term<decltype(columns.view(grad, 0))>{columns.view(grad, term >> 3), weights[term]};
-  }
-  template <typename Fetched>
-  GEOMOPS_HD Wide<T> lift(const Fetched& term, int i, int) const {
-    return term.weight * widen(term.row[i]);
-  }
+  GEOMOPS_HD int row(int term) const { return term >> 3; }
+  GEOMOPS_HD W weight(int term) const { return weights[term]; }
 };
 
 template <typename T>
@@ -78,7 +66,6 @@ struct Slopes {
   void* out;
   bool out_is_double;
 
-  // The part of a sample's result that comes from every step-th channel.
   GEOMOPS_HD Vector part(int sample, int first, int step) const {
     Vector slope{};
     const int node = samples.node(sample);
@@ -111,42 +98,6 @@ struct Slopes {
     }
   }
 };
-
-#ifdef __CUDACC__
-
-constexpr int kThreads = 256;
-
-// A sample is shared by `lanes` neighbouring lanes of a warp, a power of two, which add their parts by shuffles.
-template <typename T>
-__global__ void __launch_bounds__(kThreads) slopes_kernel(const __grid_constant__ Slopes<T> slopes) {
-  begin_kernel();
-  const int lanes = blockDim.x, sample = blockIdx.x * blockDim.y + threadIdx.y;
-  const bool exists = sample < slopes.samples.size();
-  auto slope = exists ? slopes.part(sample, threadIdx.x, lanes) : typename Slopes<T>::Vector{};
-  for (int distance = lanes / 2; distance > 0; distance /= 2) {
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis) slope[axis] += __shfl_xor_sync(kAllLanes, slope[axis], distance);
-  }
-  if (exists && threadIdx.x == 0) slopes.store(sample, slope);
-}
-
-template <typename T>
-void run(const Cuda& on, const Slopes<T>& slopes) {
-  int lanes = 1;
-  while (lanes < kWarpSize && lanes * 4 < slopes.channels) lanes *= 2;
-  launch<slopes_kernel<T>>(on, {ceil_div(slopes.samples.size(), kThreads / lanes), dim3(lanes, kThreads / lanes)},
-                           slopes);
-}
-
-#else
-
-template <typename T>
-void run(const Cpu& on, const Slopes<T>& slopes) {
-  for_items(on, Ranges(on, slopes.samples.size(), 8 * int64_t{slopes.channels}),
-            [=](int64_t sample) { slopes.store(sample, slopes.part(sample, 0, 1)); });
-}
-
-#endif
 
 int checked_channels(const Tensor& matrix, const char* name) {
   require_axes(matrix, name, 2);
@@ -187,8 +138,9 @@ Tensor Interpolation<Backend>::spread(const Backend& on, const Tensor& coords, c
     const SlotOfTerm<Wide<T>> slot_of_term{samples, axes, weights.data()};
     const Segments segments = group_by_index(on, terms, corners, slot_of_term, slots.data(), starts.data());
     Tensor out = empty(on, grad.dtype, {corners, channels});
-    const Sum<T, WeightedRows<T>> sum{{grad.matrix<const T>(), weights.data()}, {{}, false}, out.matrix<T>()};
-    reduce_segments(on, segments, RowWidth<T>(channels, sum.grad, sum.out), sum);
+    const Sum<T, WeightedRows<T, SampleOfTerm<Wide<T>>>> sum{
+        {grad.matrix<const T>(), {weights.data()}}, {{}, false}, out.matrix<T>()};
+    reduce_segments(on, segments, RowWidth<T>(channels, sum.matrix, sum.out), sum);
     return out;
   });
 }
@@ -203,8 +155,9 @@ Tensor Interpolation<Backend>::slopes(const Backend& on, const Tensor& coords, c
   return dispatch_floating(feats.dtype, "feats", [&](auto type) {
     using T = typename decltype(type)::type;
     Tensor out = empty(on, coords.dtype, coords.shape);
-    run(on, Slopes<T>{samples, feats.matrix<const T>(), grad.matrix<const T>(), channels, axes, out.data,
-                      out.dtype == Dtype::float64});
+    sum_channels(on, samples.size(), channels,
+                 Slopes<T>{samples, feats.matrix<const T>(), grad.matrix<const T>(), channels, axes, out.data,
+                           out.dtype == Dtype::float64});
     return out;
   });
 }

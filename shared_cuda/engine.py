@@ -195,7 +195,7 @@ class NeighbourTable:
         lost = (own >= 0).sum(1) != (self._back.filled(self._ahead) >= 0).sum(1)
         if lost.any():
             raise ValueError(f"neighbours names an input row twice under tap {int(lost.nonzero()[0])}, expected once")
-        self.prepared()
+        self._prepared()
 
     def _adopt(
         self, neighbours: Tensor, num_inputs: int, order: Tensor | None, input_order: Tensor | None, mirrored: bool
@@ -241,7 +241,7 @@ class NeighbourTable:
         other._device, other._num_taps = self._device, self._num_taps
         return other
 
-    def prepared(self) -> NeighbourTable:
+    def _prepared(self) -> NeighbourTable:
         """Builds now whatever a later call would build, and returns this table."""
         self._ahead.prepare(self._back)
         self._back.prepare(self._ahead)
@@ -252,7 +252,7 @@ class NeighbourTable:
         require_device(device)
         if torch.empty(0, device=device).device == self._device:
             return self
-        return table_of(self.neighbours.to(device), self.num_inputs).prepared()
+        return table_of(self.neighbours.to(device), self.num_inputs)._prepared()
 
     def __repr__(self) -> str:
         size = f"{self.num_taps} taps, {self.num_inputs} inputs, {self.num_outputs} outputs"

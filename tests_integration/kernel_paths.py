@@ -167,7 +167,7 @@ def engine_cases(ops):
         chip = setting(lambda: engine.architecture, partial(setattr, engine, "architecture"), architecture)
         with chip, tf32(allow_tf32), torch.set_grad_enabled(not tall):
             # The bias's gradient is torch's sum, whose scratch space initcheck takes for unwritten.
-            result = ops.convolve(features, weight, table.prepared() if planned else table, bias.detach())
+            result = ops.convolve(features, weight, table._prepared() if planned else table, bias.detach())
             run.take(result) if tall else run.both_ways(result, features, weight)
 
     for dtype in DTYPES[1:3]:

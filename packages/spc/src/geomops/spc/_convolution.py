@@ -158,7 +158,7 @@ def neighbour_table(
     """
     require_known_keywords("neighbour_table", kwargs)
     plan = make_plan(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, bool(transposed))
-    return plan.table(jump == 0 and may_read(kernel_vectors) and is_symmetric(kernel_vectors)).prepared()
+    return plan.table(jump == 0 and may_read(kernel_vectors) and is_symmetric(kernel_vectors))._prepared()
 
 
 def conv3d(

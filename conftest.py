@@ -1,9 +1,11 @@
 """Fixtures for every test in the repository."""
 
+import importlib.util
 import json
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,3 +96,24 @@ def with_gradient():
         return result.detach(), torch.autograd.grad(result, input, result.detach().cos())[0]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def load_module():
+    """Imports a file, or a package's ``__init__.py``, under a name."""
+
+    def load(name, path):
+        spec = importlib.util.spec_from_file_location(name, path)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def extension(load_module):
+    """The build helper."""
+    for tool in ("ninja", "pybind11", "setuptools"):
+        pytest.importorskip(tool)
+    return load_module("shared_extension", Path(__file__).parent / "shared_python" / "extension.py")

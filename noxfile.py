@@ -41,7 +41,7 @@ LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5", "nox"]
 
 COMPILE = """\
 import ctypes, pathlib, runpy, sys
-module = runpy.run_path("shared_cuda/extension.py")["build"](*map(pathlib.Path, sys.argv[1:]))
+module = runpy.run_path("shared_python/extension.py")["build"](*map(pathlib.Path, sys.argv[1:]))
 """
 # Loading the module finds the undefined symbols that linking a shared library lets through.
 COMPILE_AND_LOAD = COMPILE + "ctypes.CDLL(str(module))"
@@ -100,7 +100,7 @@ class Environment:
         self.python("-m", "pytest", "--numprocesses=auto", "--maxprocesses=8", *arguments)
 
     def provide_nvcc(self) -> None:
-        """Installs the compiler unless shared_cuda/extension.py will find one."""
+        """Installs the compiler unless shared_python/extension.py will find one."""
         home = os.environ.get("CUDA_HOME")
         if any(map(shutil.which, [f"{home}/bin/nvcc" if home else "nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"])):
             return
@@ -164,8 +164,8 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, on the GPU too if there is one: -- [PACKAGE ...] [pytest options]."""
-    folders = {"shared_cuda": "shared_cuda/tests", **{name: f"packages/{name}/tests" for name in PACKAGES}}
-    folders |= {name: f"{name}/tests" for name in ("examples", "benchmarks")}
+    folders = {name: f"packages/{name}/tests" for name in PACKAGES}
+    folders |= {name: f"{name}/tests" for name in ("shared_cuda", "shared_python", "examples", "benchmarks")}
     chosen, options = split_arguments(session, list(folders))
     chosen = chosen or list(folders)
     environment = prepare(session, *TEST_TOOLS, *EXAMPLE_LIBRARIES)

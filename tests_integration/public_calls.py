@@ -15,6 +15,7 @@ from geomops.correlation import reference as correlation_reference
 from geomops.graphconv import reference as graphconv_reference
 from geomops.scatter import reference as scatter_reference
 from geomops.sparsetensor import reference as sparse_reference
+from geomops.sparsetensor._runtime.watchers import outside_tools
 from geomops.spc import reference as spc_reference
 
 GENERATOR = torch.Generator().manual_seed(0)
@@ -24,10 +25,19 @@ CALLS = {}
 
 @dataclasses.dataclass
 class Call:
+    name: str
     function: Callable
     arguments: dict
     reference: Callable | None
     is_torchs: bool  # whether torch does the arithmetic, and so words the errors
+
+    @property
+    def takes_tensors(self):
+        return any(map(torch.is_tensor, self.arguments.values()))
+
+    @property
+    def updates_buffers(self):
+        return self.name.endswith("BatchNorm")
 
     def on(self, device, arguments=None):
         """The arguments, copied to where the function wants them."""
@@ -43,7 +53,7 @@ def add(name, function=None, reference=None, is_torchs=False, /, **arguments):
         function = globals()["ME" if package == "sparsetensor" else package]
         for part in path:
             function = getattr(function, part)
-    CALLS[name] = Call(function, arguments, reference, is_torchs)
+    CALLS[name] = Call(name, function, arguments, reference, is_torchs)
 
 
 def integers(low, high, *shape, dtype=torch.int64):
@@ -54,12 +64,19 @@ def floats(*shape):
     return integers(-7, 8, *shape) / 8
 
 
-def settled(layer, like):
-    """The layer with the same parameters in every call and every thread, where `like` is."""
+def settled(make, like):
+    """A layer with the same parameters in every call and every thread, where `like` is. As in a real program, none of
+    torch's tools sees it being made. A traced function can hold only parameters that need no gradient."""
+    return outside_tools(_settle)(make, like, not torch.jit.is_tracing())
+
+
+def _settle(make, like, trains):
+    layer = make().requires_grad_(trains)
     with torch.no_grad():
         for each in layer.parameters():
             each.copy_((torch.arange(each.numel()) * 5 % 7 - 2).view_as(each) / 8)
-    return layer.to(like.device) if hasattr(like, "device") and isinstance(like.device, torch.device) else layer
+    device = getattr(like, "device", None)
+    return layer.to(device) if isinstance(device, torch.device) and device.type != "cpu" else layer
 
 
 def layer_call(kind, *inputs):
@@ -67,7 +84,7 @@ def layer_call(kind, *inputs):
 
     def call(**arguments):
         given = [arguments.pop(name) for name in inputs]
-        return settled(kind(**arguments), given[0])(*given)
+        return settled(partial(kind, **arguments), given[0])(*given)
 
     return call
 
@@ -231,7 +248,7 @@ def add_sparsetensor():
 
     def layer(name, inputs=lambda x: [x], is_torchs=False, /, **settings):
         def use(x, **arguments):
-            return settled(getattr(ME, f"Minkowski{name}")(**arguments), x)(*inputs(x))
+            return settled(partial(getattr(ME, f"Minkowski{name}"), **arguments), x)(*inputs(x))
 
         on_a_tensor(f"Minkowski{name}", use, None, is_torchs, **settings)
 
@@ -287,11 +304,13 @@ def add_sparsetensor():
     on_a_tensor("MinkowskiInterpolation", ME.MinkowskiInterpolation(True, True), tfield=points)
     for name, planes in (("BasicBlock", 4), ("Bottleneck", 1)):
         block = partial(getattr(ME.modules.resnet_block, name), 4, planes, dimension=2)
-        on_a_tensor(f"modules.resnet_block.{name}", lambda x, block=block: settled(block(), x).eval()(x), None, True)
+        on_a_tensor(f"modules.resnet_block.{name}", lambda x, block=block: settled(block, x).eval()(x), None, True)
 
     def folded(x):
-        model = torch.nn.Sequential(ME.MinkowskiConvolution(4, 3, 3, dimension=2), ME.MinkowskiBatchNorm(3))
-        return ME.fold_batch_norm(settled(model, x).eval())(x)
+        def make():
+            return torch.nn.Sequential(ME.MinkowskiConvolution(4, 3, 3, dimension=2), ME.MinkowskiBatchNorm(3)).eval()
+
+        return outside_tools(ME.fold_batch_norm)(settled(make, x))(x)
 
     def generated(x, **settings):
         return ME.MinkowskiSumPooling(kernel_generator=ME.KernelGenerator(**settings))(x)

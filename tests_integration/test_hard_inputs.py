@@ -37,7 +37,9 @@ PLAIN_ENOUGH = (
 def is_clear(error, call):
     """Whether the package worded the error, or Python or torch did and said what is wrong."""
     last = traceback.extract_tb(error.__traceback__)[-1]
-    worded = last.line.startswith("raise ") or "_kernel(" in last.line or "_native." in last.line
+    worded = (
+        last.line.startswith("raise ") or "_kernel(" in last.line or "native." in last.line or "= run(" in last.line
+    )
     ours = "geomops" in Path(last.filename).parts and worded and "incompatible function arguments" not in str(error)
     return ours or call.is_torchs or isinstance(error, MemoryError) or any(each in str(error) for each in PLAIN_ENOUGH)
 

@@ -61,7 +61,7 @@ def sources(tmp_path_factory):
             pytest.skip(f"needs {tool}")
     folder = tmp_path_factory.mktemp("sources")
     built = shutil.ignore_patterns("build", "dist", "*.so", "*.egg-info", "__pycache__")
-    for name in ("packages", "shared_cuda"):
+    for name in ("packages", "shared_cuda", "shared_python"):
         shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=built)
     for name in ("LICENSE", "conftest.py", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)
@@ -127,7 +127,7 @@ def test_sdist_carries_its_own_shared_code(package, sdist):
         names = {name.partition("/")[2] for name in archive.getnames()}
     headers = {str(file.relative_to(ROOT)) for file in ROOT.glob("shared_cuda/include/**/*.*")}
     kernels = {f"csrc/{file.name}" for file in ROOT.glob(f"packages/{package}/csrc/*.*")}
-    assert headers | kernels | {"LICENSE", "shared_cuda/extension.py"} <= names
+    assert headers | kernels | {"LICENSE", "shared_python/extension.py"} <= names
 
 
 def test_wheel_holds_its_package_and_nothing_else(package, wheel):
@@ -135,7 +135,8 @@ def test_wheel_holds_its_package_and_nothing_else(package, wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         assert not [entry.filename for entry in archive.infolist() if entry.external_attr >> 28 == 0o12], "symlinks"
-        assert archive.read(f"{inside}_runtime.py") == (ROOT / "shared_cuda" / "runtime.py").read_bytes()
+        for file in (ROOT / "shared_python" / "runtime").glob("*.py"):
+            assert archive.read(f"{inside}_runtime/{file.name}") == file.read_bytes()
         source = ROOT / "packages" / package / "src"
         for file in source.rglob("*.py"):
             assert str(file.relative_to(source)) in names

@@ -61,6 +61,9 @@ PAST_A_LIMIT = {
     "vertices": (lambda: graphconv.gather_scatter(ones(MOST + 1, 1), zeros(1, 2)), MOST),
     "edges": (lambda: graphconv.gather_scatter(ones(1, 1), zeros(MOST // 2 + 1, 2)), MOST),
     "vertices of an adjacency": (lambda: graphconv.Adjacency(zeros(1, 2), MANY), MOST),
+    "edges of an adjacency": (lambda: graphconv.Adjacency(zeros(2**30, 2), 1), MOST),
+    "faces of an adjacency": (lambda: graphconv.Adjacency.from_faces(zeros(2**30, 3), 1), MOST),
+    "rows of a table": (lambda: ME.NeighbourTable(zeros(1, MANY), 1), MOST),
     "image width": (lambda: correlation.Correlation()(*ones(2, 1, 1, 1, 2**28 + 1)), 2**28),
     "patch": (lambda: correlation.Correlation(max_displacement=2**27 + 1)(*ones(2, 1, 1, 1, 1)), 2**28),
     "voxels": (lambda: ME.SparseTensor(ones(MOST + 1, 1), zeros(MOST + 1, 4, dtype=torch.int32)), MOST),
@@ -106,10 +109,40 @@ def working_on(device, public_calls, tensors_in):
 
 
 @pytest.mark.parametrize("case", PAST_A_LIMIT)
-def test_past_a_limit(case, working_on):
+def test_past_a_limit(case, device, working_on, bounded_memory):
     call, limit = PAST_A_LIMIT[case]
-    with pytest.raises(ValueError, match=rf"expected .*\b{limit}\b"):
+    with (
+        bounded_memory() if device.type == "cpu" else contextlib.nullcontext(),
+        pytest.raises(ValueError, match=rf"expected .*\b{limit}\b"),
+    ):
         call()
+
+
+# These work element by element, take whole arrays, or only keep their arguments.
+UNLIMITED = (
+    *("spc.quantize_points", "spc.points_to_corners", "spc.uint8", "spc.bits", "spc.coords_to", "spc.mark"),
+    *("spc.points_to_morton", "spc.morton_to_points", "spc.unbatched_query", "spc.Spc", "spc.feature_grids"),
+    *("scatter.Voxelization", "sparsetensor.to_sparse"),
+)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("other_types", [False, True], ids=["given", "converted"])
+def test_too_many_rows_are_refused_before_any_copy(public_call, other_types, bounded_memory):
+    arguments = public_call.on("cpu")
+    tensors = {name: value for name, value in arguments.items() if torch.is_tensor(value)}
+    if not tensors or public_call.name.startswith(UNLIMITED):
+        pytest.skip("has no limit on rows")
+    others = {torch.float32: torch.float16, torch.int32: torch.int64, torch.int16: torch.int8, torch.bool: torch.int8}
+    for rows in {len(value) for value in tensors.values()}:
+        # All the arguments that have one number of rows grow together.
+        grown = {
+            name: value[:1].to(others.get(value.dtype) if other_types else None).expand(MANY, *value.shape[1:])
+            for name, value in tensors.items()
+            if len(value) == rows
+        }
+        with bounded_memory(), pytest.raises(ValueError, match=r"expected|counts"):
+            public_call.function(**arguments | grown)
 
 
 @pytest.mark.parametrize("case", TOO_BIG)

@@ -50,7 +50,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_troubleshooting_quotes_real_messages():
-    folders = [ROOT / "shared_cuda", *PACKAGES.glob("*/csrc"), *PACKAGES.glob("*/src")]
+    folders = [ROOT / "shared_cuda", ROOT / "shared_python", *PACKAGES.glob("*/csrc"), *PACKAGES.glob("*/src")]
     files = [file for folder in folders for file in folder.rglob("*") if file.suffix in (".py", ".h", ".cuh", ".cpp")]
     source = "\n".join(file.read_text(encoding="utf-8") for file in [ROOT / "noxfile.py", *files])
     page = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8")

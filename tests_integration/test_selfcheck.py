@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from geomops.graphconv import _native, _selfcheck
+from geomops.graphconv import _native
+from geomops.graphconv._runtime import selfcheck
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/csrc"))
@@ -19,8 +20,8 @@ PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/csrc"))
 @pytest.fixture
 def report(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["geomops"])
-    monkeypatch.setattr(_selfcheck.faulthandler, "enable", lambda: None)  # it wants a real stderr
-    return lambda package, cases: (_selfcheck.main(package, cases), capsys.readouterr().out)
+    monkeypatch.setattr(selfcheck.faulthandler, "enable", lambda: None)  # it wants a real stderr
+    return lambda package, cases: (selfcheck.main(package, cases), capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -51,7 +52,7 @@ def no_kernel(x):
 )
 def test_a_fault_is_named_and_the_other_cases_still_run(function, message, report):
     inputs = [torch.randn(20)]
-    cases = [_selfcheck.Case(name, each, torch.clone, inputs) for name, each in [("a", function), ("b", torch.clone)]]
+    cases = [selfcheck.Case(name, each, torch.clone, inputs) for name, each in [("a", function), ("b", torch.clone)]]
     status, text = report("graphconv", lambda: cases)
     assert status == 1
     assert message in text
@@ -60,7 +61,7 @@ def test_a_fault_is_named_and_the_other_cases_still_run(function, message, repor
 
 
 def test_integers_must_match_exactly(report):
-    case = _selfcheck.Case("a", lambda x: x + 1, torch.clone, [torch.tensor([10**6])])
+    case = selfcheck.Case("a", lambda x: x + 1, torch.clone, [torch.tensor([10**6])])
     assert report("graphconv", lambda: [case])[0] == 1
 
 

@@ -2,4 +2,4 @@ from runpy import run_path
 
 from setuptools import setup
 
-setup(**run_path("shared_cuda/extension.py")["setup_arguments"]("graphconv"))
+setup(**run_path("shared_python/extension.py")["setup_arguments"]("graphconv"))

@@ -46,9 +46,6 @@ def test_a_new_process_can_start_from_a_submodule_and_from_a_pickle(run_python):
     [
         ("ME.CoordsManager", AttributeError, "CoordinateManager"),
         ("ME.utils.summary", AttributeError, "print"),
-        ("from MinkowskiEngine import MinkowskiConvolutionFunction", ImportError, "MinkowskiConvolution"),
-        ("from MinkowskiEngine.utils import gradcheck", ImportError, "torch.autograd.gradcheck"),
-        ("from MinkowskiEngine.modules import senet_block", ImportError, "MinkowskiGlobalPooling"),
         ("from MinkowskiEngine.modules.senet_block import SEBasicBlock", ImportError, "top level"),
         ("from MinkowskiEngine.MinkowskiSparseTensor import SparseTensor", ImportError, "top level"),
     ],

@@ -136,12 +136,14 @@ struct GradientSums : Pass<T, 3, 3, 2> {
   }
 };
 
-// Inputs: the gradient and the features. Takes from the gradient the line that fits it best, and scales the rest.
+// Inputs: the gradient and the features. Takes from the gradient the line that fits it best, unless the statistics
+// are frozen, and scales the rest.
 template <typename T, typename W = Wide<T>>
 struct InputGradient : Pass<T, 2, 5> {
   Affine<T> affine;
   const W *grad_weight, *grad_bias;
   W rows;
+  bool frozen;
 
   GEOMOPS_HD Pack<W, 5> constants(int channel) const {
     const Pack<W, 3> first = affine.constants(channel);
@@ -150,7 +152,8 @@ struct InputGradient : Pass<T, 2, 5> {
   }
   GEOMOPS_HD W operator()(const Pack<W, 2>& values, const Pack<W, 5>& constants) const {
     const W grad = affine.was_cut(values[1], constants) ? 0 : values[0];
-    return (grad - constants[3] - (values[1] - constants[0]) * constants[4]) * constants[1];
+    const W rest = grad - constants[3] - (values[1] - constants[0]) * constants[4];
+    return (frozen ? grad : rest) * constants[1];
   }
 };
 
@@ -221,8 +224,8 @@ std::tuple<Tensor, Tensor> BatchNorm<Backend>::batch_norm(const Backend& on, con
 template <typename Backend>
 std::tuple<Tensor, OptionalTensor, Tensor, Tensor> BatchNorm<Backend>::batch_norm_gradients(
     const Backend& on, const Tensor& grad, const Tensor& input, const Tensor& statistics, const Tensor& weight,
-    const OptionalTensor& bias, const OptionalTensor& out, double eps) {
-  const std::pair<int, int> sizes = checked_sizes(input, out, "out", 2);
+    const OptionalTensor& bias, const OptionalTensor& out, double eps, bool frozen) {
+  const std::pair<int, int> sizes = checked_sizes(input, out, "out", frozen ? 1 : 2);
   require_like(grad, "grad", input.dtype, input.shape);
   return dispatch_floating(input.dtype, "input", [&](auto type) {
     using T = typename decltype(type)::type;
@@ -240,7 +243,7 @@ std::tuple<Tensor, OptionalTensor, Tensor, Tensor> BatchNorm<Backend>::batch_nor
     const GradientSums<T> sums{
         {{g, x, y}, matrix_or_null<T>(grad_residual)}, affine, grad_weight.as<W>(), grad_bias.as<W>()};
     const InputGradient<T> rest{
-        {{passed, x}, grad_input.matrix<T>()}, affine, sums.grad_weight, sums.grad_bias, W(sizes.first)};
+        {{passed, x}, grad_input.matrix<T>()}, affine, sums.grad_weight, sums.grad_bias, W(sizes.first), frozen};
     reduce_then_map(on, sizes.first, RowWidth<T>(sizes.second, g, x, y, rest.out), sums, rest);
     return std::tuple(std::move(grad_input), std::move(grad_residual), std::move(grad_weight), std::move(grad_bias));
   });

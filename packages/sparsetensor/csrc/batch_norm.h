@@ -25,10 +25,10 @@ struct BatchNorm {
 
   // The gradients of the input, residual, weight and bias, the last two in the statistics' dtype. After a ReLU, pass
   // `out` if there was a residual, and otherwise `bias`, from which the signs are worked out again without reading
-  // `out`.
+  // `out`. `frozen` statistics were given, and did not come from the input.
   static std::tuple<Tensor, OptionalTensor, Tensor, Tensor> batch_norm_gradients(
       const Backend& on, const Tensor& grad, const Tensor& input, const Tensor& statistics, const Tensor& weight,
-      const OptionalTensor& bias, const OptionalTensor& out, double eps);
+      const OptionalTensor& bias, const OptionalTensor& out, double eps, bool frozen);
 };
 
 }  // namespace geomops::sparsetensor

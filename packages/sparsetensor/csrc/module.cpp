@@ -27,7 +27,7 @@ PYBIND11_MODULE(_native, module) {
               "relu");
   GEOMOPS_DEF(module, BatchNorm, batch_norm, "input", "residual", "weight", "bias", "running_mean", "running_var",
               "num_batches_tracked", "momentum", "eps", "relu");
-  GEOMOPS_DEF(module, BatchNorm, batch_norm_gradients, "grad", "input", "statistics", "weight", "bias", "out", "eps");
+  GEOMOPS_DEF(module, BatchNorm, batch_norm_gradients, "grad", "input", "statistics", "weight", "bias", "out", "eps", "frozen");
   GEOMOPS_DEF(module, Groups, sort_groups, "index", "size");
   GEOMOPS_DEF(module, Groups, group_sum, "features", "index", "layout", "mean");
   GEOMOPS_DEF(module, Groups, group_gather, "features", "index", "layout", "mean");

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import geomops.sparsetensor as ME
-from geomops.sparsetensor import _fused_norm, _native
+from geomops.sparsetensor._core import norm
 
 KINDS = ["norm", "relu", "residual"]
 # Around a thread's batch of rows, a block's teams, the CPU's parts, and the most rows that one launch serves.
@@ -31,23 +31,23 @@ class InABlock(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx, x, residual, weight, bias, bn):
-        out, statistics = _fused_norm.train(bn, x, residual, True)
+        out, statistics = norm.read_norm(bn, x.dtype, *x.shape).train(x, residual, True)
         ctx.save_for_backward(x, statistics, weight, *((bias, None) if residual is None else (None, out)))
         ctx.eps = bn.eps
         return out
 
     @staticmethod
     def backward(ctx, grad):
-        return *_native.batch_norm_gradients(grad, *ctx.saved_tensors, ctx.eps), None
+        return *norm.batch_norm_gradients(grad, *ctx.saved_tensors, ctx.eps, False), None
 
 
 def _fused(bn, x, residual, kind):
     if kind == "norm":
-        return _fused_norm.batch_norm(bn, x)
+        return norm.batch_norm(bn, x)
     residual = residual if kind == "residual" else None
     if bn.training:
         return InABlock.apply(x, residual, bn.weight, bn.bias, bn)
-    return _fused_norm.evaluate(bn, x, residual, True)
+    return norm.read_norm(bn, x.dtype, *x.shape).evaluate(x, residual, True)
 
 
 def _plain(bn, x, residual, kind):

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import geomops.sparsetensor as ME
-from geomops.sparsetensor import _fused_block
+from geomops.sparsetensor._core import fused
 from geomops.sparsetensor.modules.resnet_block import BasicBlock, Bottleneck
 
 pytestmark = pytest.mark.parametrize("kind", [BasicBlock, Bottleneck])
@@ -239,7 +239,7 @@ def test_pickles_and_inference_mode(kind, device, assert_same):
 @pytest.fixture(params=["kept", "recomputed"])
 def hidden(request, monkeypatch):
     if request.param == "recomputed":
-        monkeypatch.setattr(_fused_block, "_RECOMPUTED_BYTES", 0)
+        monkeypatch.setattr(fused, "_RECOMPUTED_BYTES", 0)
     return request.param
 
 

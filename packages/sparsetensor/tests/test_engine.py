@@ -7,7 +7,9 @@ import random
 import pytest
 import torch
 
-from geomops.sparsetensor import NeighbourTable, _engine, convolve
+from geomops.sparsetensor import NeighbourTable, convolve
+from geomops.sparsetensor.engine import ops as engine
+from geomops.sparsetensor.engine.table import table_of
 
 TOLERANCES = {torch.float16: 1e-3, torch.bfloat16: 8e-3, torch.float32: 1e-5, torch.float64: 1e-12}
 # (dtype, TF32, newest architecture allowed)
@@ -29,7 +31,7 @@ def dtype(request, device, monkeypatch):
     dtype, tf32, architecture = ARITHMETICS[request.param]
     if device.type != "cuda" and (tf32 or architecture < 90):
         pytest.skip("needs a GPU")
-    monkeypatch.setattr(_engine, "architecture", architecture)
+    monkeypatch.setattr(engine, "architecture", architecture)
     torch.set_float32_matmul_precision("high" if tf32 else "highest")
     yield dtype
     torch.set_float32_matmul_precision("highest")
@@ -141,7 +143,7 @@ def test_strides(check, device, layout):
 def test_orders_and_reversal(check, device):
     neighbours = random_neighbours(6, 400, 350, device)
     order, input_order = (torch.randperm(rows, device=device).int() for rows in (400, 350))
-    table = _engine.table_of(neighbours[:, order].contiguous(), 350, order, input_order=input_order)
+    table = table_of(neighbours[:, order].contiguous(), 350, order, input_order=input_order)
     assert torch.equal(table.neighbours, neighbours)
     taps, rows = (neighbours >= 0).nonzero().T
     expected = neighbours.new_full((6, 350), -1).index_put((taps, neighbours[taps, rows]), rows.int())
@@ -154,7 +156,7 @@ def test_orders_and_reversal(check, device):
 def test_a_mirrored_table(check, device):
     half = table_for(3, 200, 200, device)
     neighbours = torch.cat([half.neighbours, half.reversed().neighbours.flip(0)])
-    table = _engine.table_of(neighbours, 200, mirrored=True)
+    table = table_of(neighbours, 200, mirrored=True)
     assert torch.equal(table.reversed().neighbours, neighbours.flip(0))
     for each in (table, table.reversed()):
         check(each, 16, 48)
@@ -190,13 +192,13 @@ def test_the_same_bits_on_every_run(device, dtype, width):
 @pytest.mark.parametrize("width", [8, 32])
 def test_a_plan_made_on_reuse_changes_no_bit(cuda, width):
     rows = 120_001
-    table = _engine.table_of(random_neighbours(27, rows, rows, cuda).contiguous(), rows)
+    table = table_of(random_neighbours(27, rows, rows, cuda).contiguous(), rows)
     features, weight = (torch.randn(shape, device=cuda).half() for shape in ((rows, width), (27, width, 40)))
     first = convolve(features, weight, table)
-    assert table._ahead.plan is None
+    assert not table._ahead.plans
     for _ in range(4):
         assert torch.equal(convolve(features, weight, table), first)
-    assert (table._ahead.plan is not None) == (width == 32)
+    assert bool(table._ahead.plans) == (width == 32)
 
 
 def test_derivatives_of_the_first_and_second_order(device):
@@ -251,6 +253,10 @@ def test_the_registered_ops(device):
     tables = neighbours, None, None, False, None, None, None, False
     torch.library.opcheck(ops.reverse_table, (neighbours, None, 15, None))
     torch.library.opcheck(ops.plan_table, (neighbours, None))
+    torch.library.opcheck(ops.check_table, (neighbours, 15))
+    both_ways = *tables[:4], ops.reverse_table(neighbours, None, 15, None), *tables[5:]
+    torch.library.opcheck(ops.both_gradients, (features, weight, grad, *both_ways))
+    torch.library.opcheck(ops.both_gradients, (features, weight.permute(2, 0, 1), grad, *both_ways, True))
     torch.library.opcheck(ops.convolve, (features, weight, None, *tables))
     torch.library.opcheck(ops.weight_gradient, (features, grad, False, *tables))
 

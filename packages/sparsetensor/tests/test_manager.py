@@ -96,7 +96,7 @@ def test_derived_maps_remember_the_inserted_samples(device):
     union, places = manager._union([pruned, other])
     assert union.get_tensor_stride() == [1]
     assert manager.get_coordinates(union).tolist() == [[0, 0], [5, 0]]
-    assert [each.tolist() for each in places] == [[0], [1, 0]]
+    assert places.tolist() == [0, 1, 0]
     assert manager.origin_map(union)[0].tolist() == [0, 3, 4, 5]
 
 
@@ -124,7 +124,7 @@ def test_a_pickle_holds_no_tables_and_has_a_version():
     before = len(pickle.dumps(x.coordinate_manager))
     ME.MinkowskiConvolution(4, 4, 5, dimension=3)(x)
     assert len(pickle.dumps(x.coordinate_manager)) == before
-    with pytest.raises(ValueError, match="format 99"):
+    with pytest.raises(ValueError, match="format version 99"):
         ME.CoordinateManager(3).__setstate__({**x.coordinate_manager.__getstate__(), "format": 99})
 
 
@@ -142,7 +142,7 @@ def test_layers_share_one_table(device):
         y = ME.MinkowskiConvolution(4, 4, 3, 2, dimension=3).to(device)(x)
         assert ME.MinkowskiMaxPooling(3, 2, dimension=3)(x).coordinate_map_key == y.coordinate_map_key
         ME.MinkowskiConvolutionTranspose(4, 4, 3, 2, dimension=3).to(device)(y)
-    assert len(x.coordinate_manager._windows) == 1
+    assert len(x.coordinate_manager._kernel_maps) == 1
 
 
 def test_maps_made_for_inference_serve_training(device):

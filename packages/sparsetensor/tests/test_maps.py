@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import geomops.sparsetensor as ME
-from geomops.sparsetensor._maps import distinct_rows
+from geomops.sparsetensor._core.map_ops import distinct_rows
 
 LOW, HIGH = -(2**31), 2**31 - 1
 

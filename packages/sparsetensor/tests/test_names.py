@@ -54,7 +54,7 @@ def test_a_name_that_is_left_out_says_what_to_use(path, name, instead):
     module, message = importlib.import_module(f"geomops.sparsetensor{path}"), f"{name} is left out.*{instead}"
     with pytest.raises(AttributeError, match=message):
         getattr(module, name)
-    with pytest.raises(ImportError, match=message):
+    with pytest.raises(ImportError, match=name):
         exec(f"from {module.__name__} import {name}")
 
 

@@ -55,7 +55,7 @@ def test_a_copy_keeps_what_its_rows_were_merged_from(on_line):
 
 
 def test_an_unknown_format_is_refused(x):
-    with pytest.raises(ValueError, match="format 2"):
+    with pytest.raises(ValueError, match="format version 2"):
         copy.copy(x).__setstate__({**x.__getstate__(), "format": 2})
 
 

@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 
 import geomops.sparsetensor as ME
-from geomops.sparsetensor import _window_ops
-from geomops.sparsetensor._windows import Window
+from geomops.sparsetensor._core import pooling_ops
+from geomops.sparsetensor._core.kernel_maps import KernelMap
+from geomops.sparsetensor.minkowski.kernel import offsets_of
 
 SUM, MEAN, MAX = ME.MinkowskiSumPooling, ME.MinkowskiAvgPooling, ME.MinkowskiMaxPooling
 KINDS = SUM, MEAN, MAX, ME.MinkowskiPoolingTranspose
@@ -157,15 +158,15 @@ def test_bad_inputs_are_named(device):
 def test_ops_pass_opcheck():
     x = cloud(20, 2, 3, "cpu")
     fine, region = x.coordinate_manager._map(x.coordinate_map_key), ME.KernelGenerator(3, dimension=2)._region
-    window = Window(fine, fine.strided((2, 2)), region)
-    tables, ops = (*window.ahead(), *window.back()), _window_ops
+    window = KernelMap(fine, fine.strided((2, 2)), offsets_of(region, fine.stride))
+    tables, ops = (*window.ahead(), *window.back()), pooling_ops
     weight, bias, others = (torch.randn(n, 3, dtype=x.dtype, requires_grad=True) for n in (9, 1, window.coarse.rows))
     for op, arguments in [
         (ops.window_sum, (x.F, weight, bias, *tables)),
         (ops.window_sum, (x.F, None, None, *window.ahead(mean=True), *window.back())),
         (ops.window_products, (x.F, others, *tables)),
         (ops.window_max, (x.F, *tables)),
-        (ops.window_max, (x.F.detach(), *window.ahead(), *ops.Direction())),
+        (ops.window_max, (x.F.detach(), *window.ahead(), *ops.PoolingTable())),
         (ops.window_select, (x.F, ops.window_max(x.F, *tables)[1], False, *tables)),
     ]:
         assert set(torch.library.opcheck(op.registered, arguments).values()) == {"SUCCESS"}

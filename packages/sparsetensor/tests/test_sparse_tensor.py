@@ -1,5 +1,6 @@
 """Building a sparse tensor, its attributes, and its samples."""
 
+import contextlib
 import gc
 import weakref
 
@@ -68,13 +69,12 @@ def test_inputs_are_copied_but_features_on_a_key_are_not(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
-@pytest.mark.parametrize("has_compiled", [False, True])
-def test_other_coordinates_are_floored_with_a_warning(dtype, device, monkeypatch, has_compiled):
-    monkeypatch.setattr("geomops.sparsetensor._eager._has_met_the_compiler", has_compiled)
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode, torch.autograd.profiler.profile])
+def test_other_coordinates_are_floored_with_a_warning(dtype, device, mode):
     coordinates = (
         torch.tensor([[0, -1.5], [1, 2.5]]).floor() if dtype == torch.int64 else torch.tensor([[0, -1.5], [1, 2.5]])
     )
-    with pytest.warns(UserWarning, match="floored") as caught:
+    with pytest.warns(UserWarning, match="floored") as caught, mode():
         x = ME.SparseTensor(torch.ones(2, 1), coordinates.to(dtype), tensor_stride=4, device=device)
     assert caught[0].filename == __file__
     assert (x.C.tolist(), x.C.dtype, x.tensor_stride) == ([[0, -2], [1, 2]], torch.int32, [4])

@@ -1,38 +1,55 @@
-// The engine's entry points, which engine.py calls. A package compiles them by including entries_impl.h in one
+// The engine's entry points, which engine/ops.py calls. A package compiles them by including entries_impl.h in one
 // source file, and binds them with GEOMOPS_DEF_CONVOLUTION.
 #pragma once
+
+#include <utility>
 
 #include "geomops/conv/problem.h"
 #include "geomops/core/tensor.h"
 
 namespace geomops::conv {
 
-// A table is `neighbours` and `order` (see Table). Their entries are trusted to be in range.
+// A table is `neighbours`, `order` and `flipped` (see Table), and its entries are trusted to be in range. A weight is
+// [taps, inputs, outputs] or, if `outputs_first`, [outputs, the kernel's axes..., inputs].
 template <typename Backend>
 struct Entries {
   static Tensor reverse_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order,
                               int64_t input_rows, const OptionalTensor& input_order);
 
-  // What the kernels on CUDA derive from a table. It is empty on the CPU.
-  static Tensor plan_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order);
+  // What the kernels on CUDA derive from a table: see plan.cuh. It is empty on the CPU.
+  static Tensor plan_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order, int groups);
+
+  // The groups of taps in the plan that such a layer gains from, or 0, and how many calls to make before it pays.
+  static std::pair<int, int> wanted_plan(const Backend& on, const Tensor& neighbours, int element_bytes, bool bfloat16,
+                                         int64_t inputs, int64_t outputs, int architecture);
 
   // Makes its own plan if it needs one and has none.
   static Tensor convolve(const Backend& on, const Tensor& features, const Tensor& weight, const OptionalTensor& bias,
                          const Tensor& neighbours, const OptionalTensor& order, const OptionalTensor& plan,
-                         bool flipped, bool tf32, int architecture);
+                         bool flipped, bool outputs_first, bool tf32, int architecture);
 
-  // The result is [taps, inputs, outputs], in float32 if `wide`, and otherwise in the features' type.
+  // The result has three axes, and is float32 if `wide`, and otherwise of the features' type.
   static Tensor weight_gradient(const Backend& on, const Tensor& features, const Tensor& grad, const Tensor& neighbours,
-                                const OptionalTensor& order, bool flipped, bool wide, bool tf32, int architecture);
+                                const OptionalTensor& order, bool flipped, bool wide, bool outputs_first, bool tf32,
+                                int architecture);
+
+  // The gradients of the features and of the weight, given the table in both directions.
+  static std::pair<Tensor, Tensor> both_gradients(const Backend& on, const Tensor& features, const Tensor& weight,
+                                                  const Tensor& grad, const Tensor& neighbours,
+                                                  const OptionalTensor& order, const OptionalTensor& plan, bool flipped,
+                                                  const Tensor& back_neighbours, const OptionalTensor& back_order,
+                                                  const OptionalTensor& back_plan, bool back_flipped,
+                                                  bool outputs_first, bool tf32, int architecture);
 };
 
 }  // namespace geomops::conv
 
-#define GEOMOPS_DEF_CONVOLUTION(module)                                                                               \
-  GEOMOPS_DEF(module, ::geomops::conv::Entries, reverse_table, "neighbours", "order", "input_rows", "input_order");   \
-  GEOMOPS_DEF(module, ::geomops::conv::Entries, plan_table, "neighbours", "order");                                   \
-  GEOMOPS_DEF(module, ::geomops::conv::Entries, convolve, "features", "weight", "bias", "the table", "order", "plan", \
-              "flipped", "tf32", "architecture");                                                                     \
-  GEOMOPS_DEF(module, ::geomops::conv::Entries, weight_gradient, "features", "grad", "the table", "order", "flipped", \
-              "wide", "tf32", "architecture");                                                                        \
-  module.def("wants_plan", &::geomops::conv::wants_plan)
+#define GEOMOPS_DEF_ENGINE(module, name, ...) GEOMOPS_DEF(module, ::geomops::conv::Entries, name, __VA_ARGS__)
+
+#define GEOMOPS_DEF_CONVOLUTION(module) \
+  GEOMOPS_DEF_ENGINE(module, reverse_table, "neighbours", "order", "input_rows", "input_order"); \
+  GEOMOPS_DEF_ENGINE(module, plan_table, "neighbours", "order", "groups"); \
+  GEOMOPS_DEF_ENGINE(module, wanted_plan, "neighbours", "element_bytes", "bfloat16", "inputs", "outputs", "architecture"); \
+  GEOMOPS_DEF_ENGINE(module, convolve, "features", "weight", "bias", "the table", "order", "plan", "flipped", "outputs_first", "tf32", "architecture"); \
+  GEOMOPS_DEF_ENGINE(module, weight_gradient, "features", "grad", "the table", "order", "flipped", "wide", "outputs_first", "tf32", "architecture"); \
+  GEOMOPS_DEF_ENGINE(module, both_gradients, "features", "weight", "grad", "the table", "order", "plan", "flipped", "the table back", "back_order", "back_plan", "back_flipped", "outputs_first", "tf32", "architecture")

@@ -35,14 +35,26 @@ inline void require_floating(const Tensor& tensor, const char* name) {
   dispatch_floating(tensor.dtype, name, [](auto) {});
 }
 
-inline Weights weights_of(const Tensor& weight) {
+inline Weights weights_of(const Tensor& weight, bool outputs_first) {
   require_floating(weight, "weight");
+  const Shape& shape = weight.shape;
+  const int last = shape.axes - 1;
+  require(last == 2 || (outputs_first && last > 2), "weight has shape ", shape, ", expected 3 axes");
+  const int input_axis = outputs_first ? last : 1, output_axis = outputs_first ? 0 : last;
+  int64_t taps = shape[0], tap_stride = weight.strides[0];
+  if (outputs_first) {
+    taps = 1;
+    for (int axis = last - 1; axis > 0; taps *= shape[axis--]) {
+      if (taps == 1) tap_stride = weight.strides[axis];
+      require(shape[axis] == 1 || weight.strides[axis] == taps * tap_stride, "the kernel's axes cannot be read as one");
+    }
+  }
   return {weight.data,
           weight.dtype,
-          {weight.strides[0], weight.strides[1], weight.strides[2]},
-          checked_count(weight.shape[0], "taps"),
-          checked_count(weight.shape[1], "input channels"),
-          checked_count(weight.shape[2], "output channels")};
+          {tap_stride, weight.strides[input_axis], weight.strides[output_axis]},
+          checked_count(taps, "taps"),
+          checked_count(shape[input_axis], "input channels"),
+          checked_count(shape[output_axis], "output channels")};
 }
 
 inline Weights bias_of(const OptionalTensor& bias, int outputs) {
@@ -51,6 +63,49 @@ inline Weights bias_of(const OptionalTensor& bias, int outputs) {
   require(bias->shape == Shape{outputs} || bias->shape == Shape{1, outputs}, "bias has shape ", bias->shape,
           ", expected [", outputs, "] or [1, ", outputs, "]");
   return {bias->data, bias->dtype, {0, 0, bias->strides[bias->shape.axes - 1]}, 1, 1, outputs};
+}
+
+template <typename Backend>
+Tensor convolve(const Backend& on, const Table& table, [[maybe_unused]] const OptionalTensor& plan,
+                const Tensor& features, const Weights& weights, const Weights& bias,
+                [[maybe_unused]] const Allowance& allowed) {
+  require_axes(features, "features", 2);
+  require(weights.taps == table.taps && weights.inputs == features.columns(), "weight has ", weights.taps, " taps and ",
+          weights.inputs, " inputs, expected the table's ", table.taps, " and the features' ", features.columns());
+  const int input_rows = checked_count(features.rows(), "input rows");
+  return dispatch_floating(features.dtype, "features", [&](auto type) {
+    using T = typename decltype(type)::type;
+    Tensor out = empty(on, features.dtype, {table.rows, weights.outputs});
+    if (out.shape.elements() == 0) return out;
+    const Forward<T> problem{table, features.matrix<const T>(), input_rows, weights, bias, out.matrix<T>()};
+#ifdef __CUDACC__
+    forward(on, problem, plan ? dense_ints(*plan, "plan", {Plan::size(table)}) : nullptr, allowed);
+#else
+    forward(on, problem);
+#endif
+    return out;
+  });
+}
+
+template <typename Backend>
+Tensor weight_gradient(const Backend& on, const Table& table, const Tensor& features, const Tensor& grad,
+                       const Shape& shape, bool wide, bool outputs_first, [[maybe_unused]] const Allowance& allowed) {
+  require_axes(features, "features", 2);
+  require_like(grad, "grad", features.dtype, {table.rows, grad.columns()});
+  const int input_rows = checked_count(features.rows(), "input rows");
+  return dispatch_floating(features.dtype, "features", [&](auto type) {
+    using T = typename decltype(type)::type;
+    Tensor out = empty(on, wide ? Dtype::float32 : features.dtype, shape);
+    if (shape.elements() == 0) return out;
+    const WeightGradient<T> problem{table, features.matrix<const T>(), grad.matrix<const T>(), input_rows,
+                                    weights_of(out, outputs_first)};
+#ifdef __CUDACC__
+    conv::weight_gradient(on, problem, allowed);
+#else
+    conv::weight_gradient(on, problem);
+#endif
+    return out;
+  });
 }
 
 }  // namespace detail
@@ -67,8 +122,9 @@ Tensor Entries<Backend>::reverse_table(const Backend& on, const Tensor& neighbou
 }
 
 template <typename Backend>
-Tensor Entries<Backend>::plan_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order) {
+Tensor Entries<Backend>::plan_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order, int groups) {
   [[maybe_unused]] const Table table = detail::table_of(neighbours, order);
+  require(groups == 1, "groups is ", groups, ", expected 1");
 #ifdef __CUDACC__
   Tensor plan = empty(on, Dtype::int32, {Plan::size(table)});
   make_plan(on, table, plan.as<int>());
@@ -79,53 +135,50 @@ Tensor Entries<Backend>::plan_table(const Backend& on, const Tensor& neighbours,
 }
 
 template <typename Backend>
+std::pair<int, int> Entries<Backend>::wanted_plan(const Backend& on, const Tensor& neighbours, int bytes, bool,
+                                                  int64_t inputs, int64_t outputs, int) {
+  const int64_t taps = neighbours.rows(), rows = neighbours.columns();
+  return {on.device.is_cuda() && wants_plan(bytes, rows, taps, inputs, outputs, 3),
+          is_narrow(bytes, rows, taps, inputs, outputs) ? 3 : 0};
+}
+
+template <typename Backend>
 Tensor Entries<Backend>::convolve(const Backend& on, const Tensor& features, const Tensor& weight,
                                   const OptionalTensor& bias, const Tensor& neighbours, const OptionalTensor& order,
-                                  [[maybe_unused]] const OptionalTensor& plan, bool flipped, [[maybe_unused]] bool tf32,
-                                  [[maybe_unused]] int architecture) {
-  const Table table = detail::table_of(neighbours, order, flipped);
-  require_axes(features, "features", 2);
+                                  const OptionalTensor& plan, bool flipped, bool outputs_first, bool tf32,
+                                  int architecture) {
   detail::require_floating(features, "features");
-  require(weight.shape.axes == 3 && weight.shape[0] == table.taps && weight.shape[1] == features.columns(),
-          "weight has shape ", weight.shape, ", expected [", table.taps, ", ", features.columns(),
-          ", outputs]: the table's taps and the features' channels");
-  const Weights weights = detail::weights_of(weight), biases = detail::bias_of(bias, weights.outputs);
-  const int input_rows = checked_count(features.rows(), "input rows");
-  return dispatch_floating(features.dtype, "features", [&](auto type) {
-    using T = typename decltype(type)::type;
-    Tensor out = empty(on, features.dtype, {table.rows, weights.outputs});
-    if (out.shape.elements() == 0) return out;
-    const Forward<T> problem{table, features.matrix<const T>(), input_rows, weights, biases, out.matrix<T>()};
-#ifdef __CUDACC__
-    forward(on, problem, plan ? detail::dense_ints(*plan, "plan", {Plan::size(table)}) : nullptr, {tf32, architecture});
-#else
-    forward(on, problem);
-#endif
-    return out;
-  });
+  const Weights weights = detail::weights_of(weight, outputs_first);
+  return detail::convolve(on, detail::table_of(neighbours, order, flipped), plan, features, weights,
+                          detail::bias_of(bias, weights.outputs), {tf32, architecture});
 }
 
 template <typename Backend>
 Tensor Entries<Backend>::weight_gradient(const Backend& on, const Tensor& features, const Tensor& grad,
                                          const Tensor& neighbours, const OptionalTensor& order, bool flipped, bool wide,
-                                         [[maybe_unused]] bool tf32, [[maybe_unused]] int architecture) {
+                                         bool outputs_first, bool tf32, int architecture) {
   const Table table = detail::table_of(neighbours, order, flipped);
-  require_axes(features, "features", 2);
-  require_like(grad, "grad", features.dtype, {table.rows, grad.columns()});
-  const int input_rows = checked_count(features.rows(), "input rows");
-  return dispatch_floating(features.dtype, "features", [&](auto type) {
-    using T = typename decltype(type)::type;
-    Tensor out = empty(on, wide ? Dtype::float32 : features.dtype, {table.taps, features.columns(), grad.columns()});
-    if (out.shape.elements() == 0) return out;
-    const WeightGradient<T> problem{table, features.matrix<const T>(), grad.matrix<const T>(), input_rows,
-                                    detail::weights_of(out)};
-#ifdef __CUDACC__
-    conv::weight_gradient(on, problem, {tf32, architecture});
-#else
-    conv::weight_gradient(on, problem);
-#endif
-    return out;
-  });
+  const Shape shape = outputs_first ? Shape{grad.columns(), table.taps, features.columns()}
+                                    : Shape{table.taps, features.columns(), grad.columns()};
+  return detail::weight_gradient(on, table, features, grad, shape, wide, outputs_first, {tf32, architecture});
+}
+
+template <typename Backend>
+std::pair<Tensor, Tensor> Entries<Backend>::both_gradients(
+    const Backend& on, const Tensor& features, const Tensor& weight, const Tensor& grad, const Tensor& neighbours,
+    const OptionalTensor& order, const OptionalTensor&, bool flipped, const Tensor& back_neighbours,
+    const OptionalTensor& back_order, const OptionalTensor& back_plan, bool back_flipped, bool outputs_first, bool tf32,
+    int architecture) {
+  const Table table = detail::table_of(neighbours, order, flipped);
+  const Table back = detail::table_of(back_neighbours, back_order, back_flipped);
+  const Weights weights = detail::weights_of(weight, outputs_first);
+  require(back.taps == table.taps, "the table back has ", back.taps, " taps, expected ", table.taps);
+  require_like(features, "features", grad.dtype, {back.rows, weights.inputs});
+  require_like(grad, "grad", features.dtype, {table.rows, weights.outputs});
+  const Allowance allowed{tf32, architecture};
+  const bool wide = weight.dtype == Dtype::float32;
+  return {detail::convolve(on, back, back_plan, grad, weights.transposed(), {}, allowed),
+          detail::weight_gradient(on, table, features, grad, weight.shape, wide, outputs_first, allowed)};
 }
 
 template struct Entries<Backend>;

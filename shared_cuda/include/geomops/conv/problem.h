@@ -29,6 +29,8 @@ struct Weights {
   int64_t strides[3] = {};
   int taps = 0, inputs = 0, outputs = 0;
 
+  Weights transposed() const { return {data, dtype, {strides[0], strides[2], strides[1]}, taps, outputs, inputs}; }
+
   template <typename T>
   GEOMOPS_HD T get(int tap, int input, int output) const {
     return with_element(tap, input, output, [](auto* element) { return T(static_cast<Wide<T>>(widen(*element))); });

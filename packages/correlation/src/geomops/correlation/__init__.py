@@ -1,11 +1,11 @@
 """Cost volumes for optical flow and stereo in PyTorch, on CPU and CUDA."""
 
-from ._correlation import Correlation, SpatialCorrelationSampler, spatial_correlation_sample
+from ._correlation import spatial_correlation_sample
+from ._runtime.storage import keep_stored_names as _keep_stored_names
+from .layers import Correlation, SpatialCorrelationSampler
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["Correlation", "SpatialCorrelationSampler", "spatial_correlation_sample"]
 
-# Pickles name a class by its module, and only this one is public.
-for _class in (Correlation, SpatialCorrelationSampler):
-    _class.__module__ = __name__
+_keep_stored_names(globals())

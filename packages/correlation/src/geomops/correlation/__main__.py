@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from . import reference, spatial_correlation_sample
-from ._selfcheck import Case, main
+from ._runtime.selfcheck import Case, main
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "a square patch": {"patch_size": 9},

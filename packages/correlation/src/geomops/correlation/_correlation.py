@@ -1,4 +1,4 @@
-"""The function and the two modules."""
+"""The cost volume as a function."""
 
 from __future__ import annotations
 
@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ._ops import SETTING_NAMES, correlate
-from ._runtime import FLOATING, require_tensor
+from ._runtime.checks import FLOATING, require_tensor
+from ._runtime.watchers import is_jit_tracing
 
 IntOrPair = int | Sequence[int]
 
 
-def _integer(value: Any, name: str, expected: str) -> int:
+def checked_integer(value: Any, name: str, expected: str) -> Any:
     if not hasattr(value, "__index__"):
         raise TypeError(f"{name} has a {type(value).__name__}, expected {expected}")
+    if isinstance(value, Tensor) and is_jit_tracing():
+        return value  # a size, which the trace follows
     integer = operator.index(value)
     if abs(integer) >= 1 << 62:
         raise ValueError(f"{name} is {integer}, which is too large")
@@ -27,10 +30,10 @@ def _integer(value: Any, name: str, expected: str) -> int:
 def _pair(value: Any, name: str) -> list[int]:
     expected = "an int or a (height, width) pair of ints"
     if not isinstance(value, Sequence):
-        return [_integer(value, name, expected)] * 2
+        return [checked_integer(value, name, expected)] * 2
     if len(value) != 2:
         raise ValueError(f"{name} has {len(value)} entries, expected {expected}")
-    return [_integer(each, name, expected) for each in value]
+    return [checked_integer(each, name, expected) for each in value]
 
 
 def spatial_correlation_sample(
@@ -66,84 +69,3 @@ def spatial_correlation_sample(
         else:
             settings += _pair(value, SETTING_NAMES[len(settings) // 2])
     return correlate(input1, input2, settings)
-
-
-class SpatialCorrelationSampler(nn.Module):
-    """`spatial_correlation_sample` as a module. The settings are attributes, read at every call."""
-
-    def __init__(
-        self,
-        kernel_size: IntOrPair = 1,
-        patch_size: IntOrPair = 1,
-        stride: IntOrPair = 1,
-        padding: IntOrPair = 0,
-        dilation: IntOrPair = 1,
-        dilation_patch: IntOrPair = 1,
-    ) -> None:
-        super().__init__()
-        self.kernel_size = kernel_size
-        self.patch_size = patch_size
-        self.stride = stride
-        self.padding = padding
-        self.dilation = dilation
-        self.dilation_patch = dilation_patch
-
-    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        return spatial_correlation_sample(
-            input1,
-            input2,
-            self.kernel_size,
-            self.patch_size,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.dilation_patch,
-        )
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in SETTING_NAMES)
-
-
-class Correlation(nn.Module):
-    """`spatial_correlation_sample` with ``patch_size = 2 * max_displacement + 1``.
-
-    ``max_displacement`` counts steps of ``dilation_patch`` pixels. The settings are attributes, read at every call.
-    """
-
-    def __init__(
-        self,
-        kernel_size: IntOrPair = 1,
-        max_displacement: int = 1,
-        stride: IntOrPair = 1,
-        padding: IntOrPair = 0,
-        dilation: IntOrPair = 1,
-        dilation_patch: IntOrPair = 1,
-    ) -> None:
-        super().__init__()
-        self.kernel_size = kernel_size
-        self.max_displacement = max_displacement
-        self.stride = stride
-        self.padding = padding
-        self.dilation = dilation
-        self.dilation_patch = dilation_patch
-
-    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        steps = self.max_displacement
-        if type(steps) is not int:
-            steps = _integer(steps, "max_displacement", "an int")
-        if steps < 0:
-            raise ValueError(f"max_displacement is {steps}, expected at least 0")
-        return spatial_correlation_sample(
-            input1,
-            input2,
-            self.kernel_size,
-            2 * steps + 1,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.dilation_patch,
-        )
-
-    def extra_repr(self) -> str:
-        names = [name.replace("patch_size", "max_displacement") for name in SETTING_NAMES]
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)

@@ -5,22 +5,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
-from torch.autograd import Function
+from torch import Size, Tensor
 
-from . import _native
-from ._runtime import FLOATING, Library, require_dtype, takes_tf32
-
-_library = Library("geomops_correlation")
+from ._runtime.checks import FLOATING, require_dtype
+from ._runtime.native import native
+from ._runtime.ops import op
+from ._runtime.watchers import takes_tf32
 
 SETTING_NAMES = ("kernel_size", "patch_size", "stride", "padding", "dilation", "dilation_patch")
 
 
-def _result_shape(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> tuple[int, ...]:
-    """Also makes the native code's checks, for tensors that will never reach it."""
+def _check_inputs(input1: Tensor, input2: Tensor) -> None:
+    """The native code's checks, for tensors that will never reach it."""
     if input1.dim() != 4:
         raise ValueError(f"input1 has shape {list(input1.shape)}, expected 4 axes")
     if input2.shape != input1.shape:
@@ -28,6 +28,9 @@ def _result_shape(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> tu
     if input2.dtype != input1.dtype:
         raise RuntimeError(f"input2 is {input2.dtype}, expected input1's dtype, {input1.dtype}")
     require_dtype(input1, "input1", FLOATING)
+
+
+def _result_shape(images: Size, settings: Sequence[int]) -> tuple[int, ...]:
     windows = []
     for axis, side in enumerate(("height", "width")):
         for name, value in zip(SETTING_NAMES, settings[axis::2], strict=True):
@@ -35,31 +38,32 @@ def _result_shape(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> tu
             if value < least:
                 raise ValueError(f"{name} is {value} along the {side}, expected at least {least}")
         kernel, _, stride, padding, dilation, _ = settings[axis::2]
-        padded, span = input1.shape[2 + axis] + 2 * padding, dilation * (kernel - 1) + 1
+        padded, span = images[2 + axis] + 2 * padding, dilation * (kernel - 1) + 1
         if span > padded:
             raise ValueError(
                 f"kernel_size and dilation span {span} pixels, expected at most the inputs' padded {side}, {padded}"
             )
         windows.append((padded - span) // stride + 1)
-    return (input1.shape[0], *settings[2:4], *windows)
+    return (images[0], *settings[2:4], *windows)
 
 
 def _forward(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> Tensor:
-    return _native.forward(input1, input2, settings, takes_tf32(input1))
+    return native.forward(input1, input2, settings, takes_tf32(input1))
 
 
-@_library.op("correlate(Tensor input1, Tensor input2, int[] settings) -> Tensor", _forward)
+@op("correlate(Tensor input1, Tensor input2, int[] settings) -> Tensor", _forward)
 def correlate(input1: Tensor, input2: Tensor, settings: Sequence[int]) -> Tensor:
-    return input1.new_empty(_result_shape(input1, input2, settings))
+    _check_inputs(input1, input2)
+    return input1.new_empty(_result_shape(input1.shape, settings))
 
 
 def _backward(
     grad: Tensor, input1: Tensor, input2: Tensor, settings: Sequence[int], want1: bool, want2: bool
 ) -> tuple[Tensor, Tensor]:
-    return _native.backward(grad, input1, input2, settings, want1, want2, takes_tf32(grad))
+    return native.backward(grad, input1, input2, settings, want1, want2, takes_tf32(grad))
 
 
-@_library.op(
+@op(
     "correlate_backward(Tensor grad, Tensor input1, Tensor input2, int[] settings, bool want1, bool want2)"
     " -> (Tensor, Tensor)",
     _backward,
@@ -70,13 +74,28 @@ def correlate_backward(
     return input1.new_empty(input1.shape if want1 else 0), input2.new_empty(input2.shape if want2 else 0)
 
 
+correlate.batch_along(0, "input1", "input2")
+correlate_backward.batch_along(0, "grad", "input1", "input2")
+
+
+@correlate.count_flops_with
+def _flops(input1: Size, input2: Size, settings: Sequence[int]) -> int:
+    """Those of the formula, terms outside the image included."""
+    return 2 * math.prod(_result_shape(input1, settings)) * input1[1] * settings[0] * settings[1]
+
+
+@correlate_backward.count_flops_with
+def _backward_flops(grad: Size, input1: Size, input2: Size, settings: Sequence[int], want1: bool, want2: bool) -> int:
+    return (want1 + want2) * 2 * math.prod(grad) * input1[1] * settings[0] * settings[1]
+
+
 @correlate.differentiate_with
-class _Correlate(Function):
+class Correlate:
     @staticmethod
-    def forward(ctx: Any, input1: Tensor, input2: Tensor, settings: Sequence[int]) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        input1, input2, settings = inputs
         ctx.save_for_backward(input1, input2)
         ctx.settings = settings
-        return correlate.rerun(ctx, input1, input2, settings)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -86,18 +105,16 @@ class _Correlate(Function):
 
 
 @correlate_backward.differentiate_with
-class _CorrelateBackward(Function):
+class CorrelateBackward:
     """sum(grad * correlate(input1, input2)) is linear in each of the three, so the two ops are each other's
     derivatives. input1's gradient depends on input2 and not on input1, and the other way round."""
 
     @staticmethod
-    def forward(
-        ctx: Any, grad: Tensor, input1: Tensor, input2: Tensor, settings: Sequence[int], want1: bool, want2: bool
-    ) -> tuple[Tensor, Tensor]:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        grad, input1, input2, settings, want1, want2 = inputs
         ctx.save_for_backward(grad, input1, input2)
         ctx.set_materialize_grads(False)
         ctx.settings, ctx.wanted = settings, (want1, want2)
-        return correlate_backward.rerun(ctx, grad, input1, input2, settings, want1, want2)
 
     @staticmethod
     def backward(ctx: Any, along1: Tensor | None, along2: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import Adjacency, gather_scatter, reference
-from ._selfcheck import Case, main
+from ._runtime.selfcheck import Case, main
 
 
 def _with_adjacency(input: Tensor, edges: Tensor, weights: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from . import _ops
-from ._adjacency import Adjacency, check_edges
-from ._runtime import FLOATING, require_dtype, require_same_device, require_tensor
+from ._runtime.checks import FLOATING, require_count, require_dtype, require_same_device, require_tensor
+from ._runtime.watchers import needs_gradient
+from .adjacency import Adjacency, check_edges, require_terms
 
 Graph = tuple[Tensor, Tensor | None, Tensor | None, int, int | None]
 
@@ -28,6 +29,13 @@ def read_graph(input: Tensor, edges: Tensor | Adjacency, directed: bool | None, 
         raise ValueError(f"input has {input.shape[0]} rows, expected the Adjacency's {edges._num_verts} vertices")
     layout, reversed_layout = edges._layouts[1 if weighted else 0]
     return edges._edges, layout, reversed_layout, _ops.TO_FIRST if edges._directed else _ops.TO_BOTH, edges._longest
+
+
+def sum_neighbours(input: Tensor, graph: Graph, weights: Tensor | None, base: Tensor | None, mean: bool) -> Tensor:
+    edges, layout, reversed_layout, direction, longest = graph
+    if layout is None and needs_gradient(input):
+        layout = _ops.layout_if_worthwhile(input, edges, direction, weights is not None)
+    return _ops.neighbour_sum(input, edges, layout, reversed_layout, weights, base, direction, longest, mean)
 
 
 def gather_scatter(
@@ -52,7 +60,8 @@ def gather_scatter(
     Returns:
         ``[V, D]``, with 0 for a vertex that receives nothing.
     """
-    pairs, layout, reversed_layout, direction, longest = read_graph(input, edges, directed, weights is not None)
+    graph = read_graph(input, edges, directed, weights is not None)
+    pairs = graph[0]
     if reduce not in ("sum", "mean"):
         raise ValueError(f"reduce is {reduce!r}, expected 'sum' or 'mean'")
     if weights is not None:
@@ -62,15 +71,15 @@ def gather_scatter(
         require_dtype(weights, "weights", (input.dtype,))
         if weights.shape != pairs.shape[:1]:
             raise ValueError(f"weights has shape {list(weights.shape)}, expected [{pairs.shape[0]}], one for each edge")
-    return _ops.neighbour_sum(
-        input, pairs, layout, reversed_layout, weights, None, direction, longest, reduce == "mean"
-    )
+    return sum_neighbours(input, graph, weights, None, reduce == "mean")
 
 
 def gather_scatter_python(input: Tensor, edges: Tensor | Adjacency, directed: bool | None = None) -> Tensor:
     """The sum of `gather_scatter` from ordinary PyTorch operations: slower, but it runs on any device."""
     pairs, _, _, direction, _ = read_graph(input, edges, directed)
     require_same_device(pairs, "edges", input, "input")
+    require_count(input.shape[0], "vertices")
+    require_terms(pairs, direction != _ops.TO_BOTH)
     receivers, senders = pairs.long().unbind(1)
     if direction == _ops.TO_BOTH:
         receivers, senders = torch.cat([receivers, senders]), torch.cat([senders, receivers])

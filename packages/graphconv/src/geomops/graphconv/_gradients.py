@@ -1,4 +1,4 @@
-"""The gradients of the ops. Each is built from the ops themselves, so derivatives of any order follow."""
+"""The derivatives of the ops. Each is built from the ops themselves, so derivatives of any order follow."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
 from . import _ops
-
-Gradients = tuple[Tensor | None, ...]
+from ._runtime.ops import Gradients
 
 
 def _over_degree(grad: Tensor, edges: Tensor, layout: Tensor | None, weighted: bool, direction: int) -> Tensor:
@@ -22,25 +20,11 @@ def _over_degree(grad: Tensor, edges: Tensor, layout: Tensor | None, weighted: b
 
 
 @_ops.neighbour_sum.differentiate_with
-class NeighbourSum(Function):
+class NeighbourSum:
     @staticmethod
-    def forward(
-        ctx: Any,
-        input: Tensor,
-        edges: Tensor,
-        layout: Tensor | None,
-        reversed_layout: Tensor | None,
-        weights: Tensor | None,
-        base: Tensor | None,
-        direction: int,
-        longest: int | None,
-        mean: bool,
-    ) -> Tensor:
-        if layout is None:
-            layout = _ops.layout_if_worthwhile(input, edges, direction, weights is not None)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        input, edges, layout, reversed_layout, weights, _, *ctx.settings = inputs
         ctx.save_for_backward(edges, layout, reversed_layout, weights, input if ctx.needs_input_grad[4] else None)
-        ctx.settings = direction, longest, mean
-        return _ops.neighbour_sum.rerun(ctx, input, edges, layout, None, weights, base, direction, longest, mean)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -60,12 +44,12 @@ class NeighbourSum(Function):
 
 
 @_ops.edge_dots.differentiate_with
-class EdgeDots(Function):
+class EdgeDots:
     @staticmethod
-    def forward(ctx: Any, receivers: Tensor, senders: Tensor, edges: Tensor, direction: int) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        receivers, senders, edges, direction = inputs
         ctx.save_for_backward(receivers, senders, edges)
         ctx.direction = direction
-        return _ops.edge_dots.rerun(ctx, receivers, senders, edges, direction)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:

@@ -2,8 +2,7 @@
 
 from . import _gradients  # noqa: F401 (attaches the gradients to the ops)
 from ._csr import segment_add_csr, segment_csr, segment_max_csr, segment_mean_csr, segment_min_csr, segment_sum_csr
-from ._dynamic_scatter import DynamicScatter, DynamicScatter3D, dynamic_scatter, dynamic_scatter_3d
-from ._groups import Groups
+from ._dynamic_scatter import dynamic_scatter, dynamic_scatter_3d
 from ._index import (
     scatter,
     scatter_add,
@@ -14,9 +13,12 @@ from ._index import (
     scatter_softmax,
     scatter_sum,
 )
-from ._voxelization import Voxelization, VoxelizationByGridShape, voxelization
+from ._runtime.storage import keep_stored_names as _keep_stored_names
+from ._voxelization import voxelization
+from .groups import Groups
+from .layers import DynamicScatter, DynamicScatter3D, Voxelization, VoxelizationByGridShape
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 __all__ = [
     "DynamicScatter",
@@ -43,6 +45,4 @@ __all__ = [
     "voxelization",
 ]
 
-# Pickles name a class by its module, and only this one is public.
-for _class in (DynamicScatter, Groups, Voxelization, VoxelizationByGridShape):
-    _class.__module__ = __name__
+_keep_stored_names(globals(), plain=[Groups])

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from . import dynamic_scatter, reference, scatter, scatter_max, scatter_softmax
-from ._selfcheck import Case, main
+from ._runtime.selfcheck import Case, main
 
 
 def cases() -> Iterator[Case]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import _ops
 from ._rows import NUMBERS, Rows, check_out, expand
-from ._runtime import require_dtype, require_same_device
+from ._runtime.checks import require_dtype, require_same_device
 
 
 def _segments(src: Tensor, indptr: Tensor, out: Tensor | None) -> tuple[Rows, Tensor, int]:
@@ -27,7 +27,7 @@ def _segments(src: Tensor, indptr: Tensor, out: Tensor | None) -> tuple[Rows, Te
         rows, offsets = Rows(src.shape, dim), indptr[None]
     else:
         indptr = expand(indptr, "indptr", indptr, [*src.shape[:dim], size + 1], src)
-        rows = Rows(src.shape, dim, indptr)
+        rows = Rows(src.shape, dim, indptr, dim)
         offsets = rows.compact(indptr)[..., 0]
     return rows, _ops.group_csr(offsets, rows.length), size
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Literal, overload
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from . import _ops
-from ._groups import INTEGERS, group_of_rows, reduce_rows
-from ._runtime import FLOATING, require_dtype, require_same_device
+from ._runtime.checks import FLOATING, require_dtype, require_same_device
+from .groups import INTEGERS, group_of_rows, reduce_rows
 
 
 @overload
@@ -50,32 +49,4 @@ def dynamic_scatter(
     return voxel_feats, voxel_coors
 
 
-class DynamicScatter(nn.Module):
-    """`dynamic_scatter` as a layer: the mean if `average_points`, otherwise the maximum.
-
-    `voxel_size` and `point_cloud_range` are kept as attributes and never affect the result.
-    """
-
-    def __init__(self, voxel_size: Sequence[float], point_cloud_range: Sequence[float], average_points: bool) -> None:
-        super().__init__()
-        self.voxel_size = voxel_size
-        self.point_cloud_range = point_cloud_range
-        self.average_points = average_points
-
-    def forward(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
-        """Pools ``[N, C]`` points by ``(z, y, x)`` or ``(batch, z, y, x)`` rows, in any order."""
-        return self.forward_single(points, coors)
-
-    def forward_single(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
-        """The same as `forward`: a batch index is one more column."""
-        return dynamic_scatter(points, coors, "mean" if self.average_points else "max")
-
-    def extra_repr(self) -> str:
-        return (
-            f"voxel_size={self.voxel_size}, point_cloud_range={self.point_cloud_range}, "
-            f"average_points={self.average_points}"
-        )
-
-
 dynamic_scatter_3d = dynamic_scatter
-DynamicScatter3D = DynamicScatter

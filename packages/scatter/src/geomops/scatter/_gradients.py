@@ -1,4 +1,4 @@
-"""The gradients of the ops. Each is built from differentiable ops, so second derivatives follow."""
+"""The derivatives of the ops. Each is built from differentiable ops, so second derivatives follow."""
 
 from __future__ import annotations
 
@@ -6,20 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
 from . import _ops
-
-Gradients = tuple[Tensor | None, ...]
+from ._runtime.ops import Gradients
 
 
 @_ops.group_sum.differentiate_with
-class GroupSum(Function):
+class GroupSum:
     @staticmethod
-    def forward(ctx: Any, src: Tensor, groups: Tensor, initial: Tensor | None, size: int | None, mean: bool) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        src, groups, _, _, mean = inputs
         ctx.save_for_backward(groups)
         ctx.rows, ctx.mean = src.shape[0], mean
-        return _ops.group_sum.rerun(ctx, src, groups, initial, size, mean)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -33,12 +31,12 @@ class GroupSum(Function):
 
 
 @_ops.gather.differentiate_with
-class Gather(Function):
+class Gather:
     @staticmethod
-    def forward(ctx: Any, values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        values, groups, _, mean = inputs
         ctx.save_for_backward(groups)
         ctx.size, ctx.mean = values.shape[0], mean
-        return _ops.gather.rerun(ctx, values, groups, rows, mean)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -46,14 +44,13 @@ class Gather(Function):
 
 
 @_ops.extremum.differentiate_with
-class Extremum(Function):
+class Extremum:
     @staticmethod
-    def forward(ctx: Any, src: Tensor, groups: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
-        values, winners = _ops.extremum(src, groups, *settings)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        (src, groups, *_), (_, winners) = inputs, output
         ctx.save_for_backward(groups, winners)
         ctx.set_materialize_grads(False)  # or every backward would fill a gradient for the winners
         ctx.rows = src.shape[0]
-        return values, winners
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> Gradients:
@@ -61,21 +58,18 @@ class Extremum(Function):
         return grad_src, *[None] * (len(ctx.needs_input_grad) - 1)
 
 
-@_ops.extremum_values.differentiate_with
-class ExtremumValues(Extremum):
+@_ops.extremum_values.differentiate_as
+def _values_with_winners(*args: Any) -> Tensor:
     """Finds the winners too, now that they are needed, and keeps them in 32 bits."""
-
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> Any:
-        return Extremum.forward(ctx, *args, False)[0]
+    return _ops.extremum(*args, False)[0]
 
 
 @_ops.route.differentiate_with
-class Route(Function):
+class Route:
     @staticmethod
-    def forward(ctx: Any, values: Tensor, groups: Tensor, winners: Tensor, rows: int) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, _, winners, _ = inputs
         ctx.save_for_backward(winners)
-        return _ops.route.rerun(ctx, values, groups, winners, rows)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -108,11 +102,11 @@ def _products_of_others(src: Tensor, groups: Tensor, size: int) -> Tensor:
 
 
 @_ops.product.differentiate_with
-class Product(Function):
+class Product:
     @staticmethod
-    def forward(ctx: Any, src: Tensor, groups: Tensor, size: int) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        src, groups, _ = inputs
         ctx.save_for_backward(src, groups)
-        return _ops.product.rerun(ctx, src, groups, size)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -122,13 +116,12 @@ class Product(Function):
 
 
 @_ops.softmax.differentiate_with
-class Softmax(Function):
+class Softmax:
     @staticmethod
-    def forward(ctx: Any, src: Tensor, groups: Tensor, size: int) -> Tensor:
-        result = _ops.softmax.rerun(ctx, src, groups, size)
-        ctx.save_for_backward(result, groups)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, groups, size = inputs
+        ctx.save_for_backward(output, groups)
         ctx.size = size
-        return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -136,14 +129,14 @@ class Softmax(Function):
 
 
 @_ops.softmax_gradient.differentiate_with
-class SoftmaxGradient(Function):
+class SoftmaxGradient:
     """The op is result * (grad - expected(grad)), where `result` weighs the rows of each group."""
 
     @staticmethod
-    def forward(ctx: Any, grad: Tensor, result: Tensor, groups: Tensor, size: int) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        grad, result, groups, size = inputs
         ctx.save_for_backward(grad, result, groups)
         ctx.size = size
-        return _ops.softmax_gradient.rerun(ctx, grad, result, groups, size)
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> Gradients:

@@ -2,27 +2,45 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from . import _ops
 from ._rows import NUMBERS, Rows, check_out, expand
-from ._runtime import FLOATING, require_dtype, require_integer, require_same_device
+from ._runtime.checks import FLOATING, require_count, require_dtype, require_integer, require_same_device
+from ._runtime.watchers import is_constant, is_jit_tracing
 
 _INDEX = (torch.int64,)
 
 
-def size_of(index: Tensor, dim_size: int | None) -> int:
-    """The number of groups. Without `dim_size` this waits for the device."""
+def size_of(index: Tensor, dim_size: int | None) -> Any:
+    """The number of groups. Without `dim_size` this waits for the device. Under `torch.jit.trace`, whose sizes are
+    tensors, it stays one."""
+    traced = not torch.compiler.is_compiling() and is_jit_tracing()
     if dim_size is not None:
         require_integer(dim_size, "dim_size")
         if type(dim_size) is int and dim_size < 0:
             raise ValueError(f"dim_size is {dim_size}, expected 0 or more")
-        return dim_size.item() if isinstance(dim_size, Tensor) else dim_size
-    if index.numel() == 0:
-        return 0
+        return _value_of(dim_size, "dim_size") if isinstance(dim_size, Tensor) and not traced else dim_size
     # An index that is all negative still needs a group, to be reported as outside it.
-    return torch.sym_max(index.max().item(), 0) + 1
+    if traced:
+        return torch.cat([index.flatten().clamp(min=0) + 1, index.new_zeros(1)]).max()
+    require_count(index.shape[0] if index.dim() == 1 else 0, "rows")
+    return torch.sym_max(_value_of(index.max(), "index"), 0) + 1 if index.numel() else 0
+
+
+def _value_of(number: Tensor, name: str) -> Any:
+    try:
+        return number.item()
+    except RuntimeError as error:
+        if is_constant(number):
+            raise
+        raise RuntimeError(
+            f"the number of groups comes from the values of {name}, which vmap, tracing without symbolic shapes and "
+            "fake or meta tensors cannot read: pass dim_size as an int"
+        ) from error
 
 
 class _Call:
@@ -43,8 +61,12 @@ class _Call:
             self._index = self.expanded_index()
         if out is not None:
             check_out(out, src, dim)
+        require_count(src.shape[dim], "rows")
         self.size = size_of(index, dim_size) if out is None else out.shape[dim]
-        self.rows = Rows(src.shape, dim, None if self.is_plain else self._index)
+        if self.is_plain:
+            self.rows = Rows(src.shape, dim)
+        else:
+            self.rows = Rows(src.shape, dim, self._index, 0 if index.dim() == 1 else index.dim())
 
     def expanded_index(self) -> Tensor:
         index, axes = self._index, self._src.dim()

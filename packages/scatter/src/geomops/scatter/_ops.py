@@ -6,15 +6,11 @@ The headers in ``csrc`` say what each computes. ``groups`` is a raw int64 index 
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from . import _native
-from ._runtime import Library
-
-_library = Library("geomops_scatter")
+from ._runtime.native import native
+from ._runtime.ops import op, unknown_size
 
 
 def _with_rows(like: Tensor, rows: int, dtype: torch.dtype | None = None) -> Tensor:
@@ -34,46 +30,46 @@ def _size(src: Tensor, groups: Tensor, size: int | None) -> int:
 
 
 def _group_rows(coors: Tensor) -> tuple[Tensor, Tensor]:
-    keys, layout = _native.group_rows(coors)
+    keys, layout = native.group_rows(coors)
     return keys, layout.resize_(_layout_length(coors.shape[0], keys.shape[0]))
 
 
-@_library.op("group_rows(Tensor coors) -> (Tensor, Tensor)", _group_rows)
+@op("group_rows(Tensor coors) -> (Tensor, Tensor)", _group_rows)
 def group_rows(coors: Tensor) -> tuple[Tensor, Tensor]:
-    groups: Any = torch.library.get_ctx().new_dynamic_size()
+    groups = unknown_size()
     return coors.new_empty((groups, coors.shape[1])), _layout(coors, coors.shape[0], groups)
 
 
-@_library.op("group_index(Tensor index, SymInt size) -> Tensor", _native.group_index)
+@op("group_index(Tensor index, SymInt size) -> Tensor", native.group_index)
 def group_index(index: Tensor, size: int) -> Tensor:
     return _layout(index, index.shape[0], size)
 
 
-@_library.op("group_csr(Tensor indptr, SymInt rows) -> Tensor", _native.group_csr)
+@op("group_csr(Tensor indptr, SymInt rows) -> Tensor", native.group_csr)
 def group_csr(indptr: Tensor, rows: int) -> Tensor:
     batch, offsets = indptr.shape
     return _layout(indptr, batch * rows, batch * (offsets - 1))
 
 
-@_library.op("flatten_index(Tensor index, SymInt size) -> Tensor", _native.flatten_index)
+@op("flatten_index(Tensor index, SymInt size) -> Tensor", native.flatten_index)
 def flatten_index(index: Tensor, size: int) -> Tensor:
     return index.new_empty(index.numel())
 
 
-@_library.op("group_sum(Tensor src, Tensor groups, Tensor? initial, SymInt? size, bool mean) -> Tensor", _native.sum)
+@op("group_sum(Tensor src, Tensor groups, Tensor? initial, SymInt? size, bool mean) -> Tensor", native.sum)
 def group_sum(src: Tensor, groups: Tensor, initial: Tensor | None, size: int | None, mean: bool) -> Tensor:
     return _with_rows(src, _size(src, groups, size))
 
 
-@_library.op("gather(Tensor values, Tensor groups, SymInt rows, bool mean) -> Tensor", _native.gather)
+@op("gather(Tensor values, Tensor groups, SymInt rows, bool mean) -> Tensor", native.gather)
 def gather(values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
     return _with_rows(values, rows)
 
 
-@_library.op(
+@op(
     "extremum(Tensor src, Tensor groups, SymInt? size, bool largest, bool nan_is_absent, bool wide)"
     " -> (Tensor, Tensor)",
-    _native.extremum,
+    native.extremum,
 )
 def extremum(
     src: Tensor, groups: Tensor, size: int | None, largest: bool, nan_is_absent: bool, wide: bool
@@ -82,52 +78,59 @@ def extremum(
     return _with_rows(src, size), _with_rows(src, size, torch.int64 if wide else torch.int32)
 
 
-@_library.op(
+@op(
     "extremum_values(Tensor src, Tensor groups, SymInt? size, bool largest, bool nan_is_absent) -> Tensor",
-    _native.extremum_values,
+    native.extremum_values,
 )
 def extremum_values(src: Tensor, groups: Tensor, size: int | None, largest: bool, nan_is_absent: bool) -> Tensor:
     return _with_rows(src, _size(src, groups, size))
 
 
-@_library.op("route(Tensor values, Tensor groups, Tensor winners, SymInt rows) -> Tensor", _native.route)
+@op("route(Tensor values, Tensor groups, Tensor winners, SymInt rows) -> Tensor", native.route)
 def route(values: Tensor, groups: Tensor, winners: Tensor, rows: int) -> Tensor:
     return _with_rows(values, rows)
 
 
-@_library.op("product(Tensor src, Tensor groups, SymInt size) -> Tensor", _native.product)
+@op("product(Tensor src, Tensor groups, SymInt size) -> Tensor", native.product)
 def product(src: Tensor, groups: Tensor, size: int) -> Tensor:
     return _with_rows(src, size)
 
 
-@_library.op("softmax(Tensor src, Tensor groups, SymInt size) -> Tensor", _native.softmax)
+@op("softmax(Tensor src, Tensor groups, SymInt size) -> Tensor", native.softmax)
 def softmax(src: Tensor, groups: Tensor, size: int) -> Tensor:
     return src.new_empty(src.shape)
 
 
-@_library.op(
-    "softmax_gradient(Tensor grad, Tensor result, Tensor groups, SymInt size) -> Tensor", _native.softmax_gradient
-)
+@op("softmax_gradient(Tensor grad, Tensor result, Tensor groups, SymInt size) -> Tensor", native.softmax_gradient)
 def softmax_gradient(grad: Tensor, result: Tensor, groups: Tensor, size: int) -> Tensor:
     return result.new_empty(result.shape)
 
 
-@_library.op("find_cells(Tensor points, float[] voxel_size, float[] coors_range) -> Tensor", _native.find_cells)
+@op("find_cells(Tensor points, float[] voxel_size, float[] coors_range) -> Tensor", native.find_cells)
 def find_cells(points: Tensor, voxel_size: list[float], coors_range: list[float]) -> Tensor:
     return points.new_empty((points.shape[0], 3), dtype=torch.int32)
 
 
-@_library.op(
+@op(
     "fill_voxels(Tensor points, float[] voxel_size, float[] coors_range, int max_points, int max_voxels)"
     " -> (Tensor, Tensor, Tensor)",
-    _native.fill_voxels,
+    native.fill_voxels,
 )
 def fill_voxels(
     points: Tensor, voxel_size: list[float], coors_range: list[float], max_points: int, max_voxels: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    count = torch.library.get_ctx().new_dynamic_size()
+    count = unknown_size()
     return (
         points.new_empty((count, max_points, points.shape[1])),
         points.new_empty((count, 3), dtype=torch.int32),
         points.new_empty(count, dtype=torch.int32),
     )
+
+
+# Channels never mix.
+group_sum.batch_along(1, "src", "initial")
+gather.batch_along(1, "values")
+route.batch_along(1, "values", "winners")
+softmax_gradient.batch_along(1, "grad", "result")
+for _reduction in (extremum, extremum_values, product, softmax):
+    _reduction.batch_along(1, "src")

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from . import _ops
-from ._runtime import FLOATING, require_dtype, require_same_device, require_tensor
+from ._runtime.checks import FLOATING, require_dtype, require_same_device, require_tensor
+from ._runtime.watchers import is_jit_tracing
 
 NUMBERS = (*FLOATING, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 
@@ -22,10 +23,11 @@ class Rows:
     """The axes of `shape` along which `index` changes, and `dim`, become rows. The rest become channels.
 
     Rows are numbered as [outer, length, inner] and groups as [outer, size, inner], where `length` is along `dim`.
-    `index` has been expanded, so a stride of 0 shows where it does not change. It may lack trailing axes.
+    `index` has been expanded, so a stride of 0 shows where it does not change. It may lack trailing axes. The
+    user's own index had the first `own_axes`.
     """
 
-    def __init__(self, shape: torch.Size, dim: int, index: Tensor | None = None) -> None:
+    def __init__(self, shape: torch.Size, dim: int, index: Tensor | None = None, own_axes: int = 0) -> None:
         self._shape, self._dim = list(shape), dim
         self.length = shape[dim]
         self.outer = self.inner = 1
@@ -33,10 +35,12 @@ class Rows:
         self._order: list[int] | None = None
         if index is None:
             return
+        # A trace may be run on an index that changes along an axis where this one does not.
+        uncertain = own_axes if not torch.compiler.is_compiling() and is_jit_tracing() else 0
         varying = [
             axis
             for axis in range(index.dim())
-            if axis == dim or shape[axis] == 0 or (shape[axis] > 1 and index.stride(axis) != 0)
+            if axis == dim or axis < uncertain or shape[axis] == 0 or (shape[axis] > 1 and index.stride(axis) != 0)
         ]
         shared = [axis for axis in range(len(shape)) if axis not in varying]
         self._order = varying + shared

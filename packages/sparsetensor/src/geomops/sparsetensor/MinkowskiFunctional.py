@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from torch import Tensor
 from torch.nn import functional
 
-from ._featured import Featured, Kind, require_featured
+from .minkowski.base import Kind, TensorBase, require_tensor_or_field
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -19,7 +19,7 @@ class _OnFeatures(Protocol):
 
 
 class _Loss(Protocol):
-    def __call__(self, input: Featured, target: Tensor | Featured, *args: Any, **kwargs: Any) -> Tensor: ...
+    def __call__(self, input: TensorBase, target: Tensor | TensorBase, *args: Any, **kwargs: Any) -> Tensor: ...
 
 
 def _named(function: _Function, name: str) -> _Function:
@@ -32,7 +32,7 @@ def _on_features(name: str) -> _OnFeatures:
     plain = getattr(functional, name)
 
     def apply(input: Kind, *args: Any, **kwargs: Any) -> Kind:
-        require_featured(input)
+        require_tensor_or_field(input)
         features = plain(input._features, *args, **kwargs)
         if features.dim() != 2 or features.shape[0] != len(input):
             raise ValueError(f"{name} gave shape {list(features.shape)}, expected [{len(input)}, C]")
@@ -44,10 +44,10 @@ def _on_features(name: str) -> _OnFeatures:
 def _loss(name: str) -> _Loss:
     plain = getattr(functional, name)
 
-    def apply(input: Featured, target: Tensor | Featured, *args: Any, **kwargs: Any) -> Tensor:
-        require_featured(input)
+    def apply(input: TensorBase, target: Tensor | TensorBase, *args: Any, **kwargs: Any) -> Tensor:
+        require_tensor_or_field(input)
         return plain(
-            input._features, input._operand(target) if isinstance(target, Featured) else target, *args, **kwargs
+            input._features, input._operand(target) if isinstance(target, TensorBase) else target, *args, **kwargs
         )
 
     return _named(apply, name)

@@ -1,7 +1,6 @@
 """Names that MinkowskiEngine projects import from this path. All of them are at the top level too."""
 
-from ._combining import MinkowskiStackCat, MinkowskiStackMean, MinkowskiStackSum, MinkowskiStackVar, cat, mean, sum, var
-from ._conversions import (
+from .minkowski.conversions import (
     MinkowskiToDenseTensor,
     MinkowskiToFeature,
     MinkowskiToSparseTensor,
@@ -9,9 +8,19 @@ from ._conversions import (
     to_sparse,
     to_sparse_all,
 )
-from ._nonlinearities import MinkowskiLinear
-from ._sparse_tensor import SparseTensor
-from ._tensor_field import TensorField
+from .minkowski.field import TensorField
+from .minkowski.ops import (
+    MinkowskiStackCat,
+    MinkowskiStackMean,
+    MinkowskiStackSum,
+    MinkowskiStackVar,
+    cat,
+    mean,
+    sum,
+    var,
+)
+from .minkowski.pointwise import MinkowskiLinear
+from .minkowski.tensor import SparseTensor
 
 __all__ = [
     "MinkowskiLinear",

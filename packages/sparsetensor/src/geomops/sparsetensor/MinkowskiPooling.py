@@ -1,12 +1,12 @@
 """The pooling layers, which MinkowskiEngine projects import from this path. All of them are at the top level too."""
 
-from ._global import (
+from .minkowski.global_pooling import (
     MinkowskiGlobalAvgPooling,
     MinkowskiGlobalMaxPooling,
     MinkowskiGlobalPooling,
     MinkowskiGlobalSumPooling,
 )
-from ._pooling import MinkowskiAvgPooling, MinkowskiMaxPooling, MinkowskiPoolingTranspose, MinkowskiSumPooling
+from .minkowski.pooling import MinkowskiAvgPooling, MinkowskiMaxPooling, MinkowskiPoolingTranspose, MinkowskiSumPooling
 
 __all__ = [
     "MinkowskiAvgPooling",

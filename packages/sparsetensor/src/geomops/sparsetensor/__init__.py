@@ -5,9 +5,59 @@ from typing import TYPE_CHECKING
 import torch
 
 from . import MinkowskiFunctional, MinkowskiOps, MinkowskiPooling, modules, utils
-from ._batch_norm import MinkowskiBatchNorm, MinkowskiSyncBatchNorm
-from ._channelwise import MinkowskiChannelwiseConvolution
-from ._combining import (
+from ._runtime.storage import keep_stored_names as _keep_stored_names
+from .engine.table import NeighbourTable, convolve
+from .fusion.folding import fold_batch_norm
+from .minkowski.channelwise import MinkowskiChannelwiseConvolution
+from .minkowski.conversions import (
+    MinkowskiInterpolation,
+    MinkowskiToDenseTensor,
+    MinkowskiToFeature,
+    MinkowskiToSparseTensor,
+    dense_coordinates,
+    to_sparse,
+    to_sparse_all,
+)
+from .minkowski.convolution import (
+    MinkowskiConvolution,
+    MinkowskiConvolutionTranspose,
+    MinkowskiGenerativeConvolutionTranspose,
+)
+from .minkowski.enums import (
+    CoordinateMapType,
+    GPUMemoryAllocatorType,
+    MinkowskiAlgorithm,
+    PoolingMode,
+    RegionType,
+    SparseTensorOperationMode,
+    SparseTensorQuantizationMode,
+)
+from .minkowski.field import TensorField
+from .minkowski.global_pooling import (
+    MinkowskiBroadcast,
+    MinkowskiBroadcastAddition,
+    MinkowskiBroadcastConcatenation,
+    MinkowskiBroadcastMultiplication,
+    MinkowskiGlobalAvgPooling,
+    MinkowskiGlobalMaxPooling,
+    MinkowskiGlobalPooling,
+    MinkowskiGlobalSumPooling,
+)
+from .minkowski.kernel import KernelGenerator
+from .minkowski.keys import CoordinateMapKey
+from .minkowski.left_out import explain_missing as _explain_missing
+from .minkowski.manager import (
+    CoordinateManager,
+    clear_global_coordinate_manager,
+    global_coordinate_manager,
+    set_global_coordinate_manager,
+    set_gpu_allocator,
+    set_sparse_tensor_operation_mode,
+    sparse_tensor_operation_mode,
+)
+from .minkowski.network import MinkowskiModuleBase, MinkowskiNetwork
+from .minkowski.normalization import MinkowskiBatchNorm, MinkowskiInstanceNorm, MinkowskiSyncBatchNorm
+from .minkowski.ops import (
     MinkowskiPruning,
     MinkowskiStackCat,
     MinkowskiStackMean,
@@ -19,52 +69,7 @@ from ._combining import (
     sum,
     var,
 )
-from ._conversions import (
-    MinkowskiInterpolation,
-    MinkowskiToDenseTensor,
-    MinkowskiToFeature,
-    MinkowskiToSparseTensor,
-    dense_coordinates,
-    to_sparse,
-    to_sparse_all,
-)
-from ._convolution import MinkowskiConvolution, MinkowskiConvolutionTranspose, MinkowskiGenerativeConvolutionTranspose
-from ._engine import NeighbourTable, convolve
-from ._enums import (
-    CoordinateMapType,
-    GPUMemoryAllocatorType,
-    MinkowskiAlgorithm,
-    PoolingMode,
-    RegionType,
-    SparseTensorOperationMode,
-    SparseTensorQuantizationMode,
-)
-from ._folding import fold_batch_norm
-from ._global import (
-    MinkowskiBroadcast,
-    MinkowskiBroadcastAddition,
-    MinkowskiBroadcastConcatenation,
-    MinkowskiBroadcastMultiplication,
-    MinkowskiGlobalAvgPooling,
-    MinkowskiGlobalMaxPooling,
-    MinkowskiGlobalPooling,
-    MinkowskiGlobalSumPooling,
-    MinkowskiInstanceNorm,
-)
-from ._kernels import KernelGenerator
-from ._keys import CoordinateMapKey
-from ._left_out import explain_missing as _explain_missing
-from ._manager import (
-    CoordinateManager,
-    clear_global_coordinate_manager,
-    global_coordinate_manager,
-    set_global_coordinate_manager,
-    set_gpu_allocator,
-    set_sparse_tensor_operation_mode,
-    sparse_tensor_operation_mode,
-)
-from ._network import MinkowskiModuleBase, MinkowskiNetwork
-from ._nonlinearities import (
+from .minkowski.pointwise import (
     MinkowskiAlphaDropout,
     MinkowskiCELU,
     MinkowskiDropout,
@@ -95,12 +100,11 @@ from ._nonlinearities import (
     MinkowskiTanhshrink,
     MinkowskiThreshold,
 )
-from ._pooling import MinkowskiAvgPooling, MinkowskiMaxPooling, MinkowskiPoolingTranspose, MinkowskiSumPooling
-from ._products import spmm
-from ._sparse_tensor import SparseTensor
-from ._tensor_field import TensorField
+from .minkowski.pooling import MinkowskiAvgPooling, MinkowskiMaxPooling, MinkowskiPoolingTranspose, MinkowskiSumPooling
+from .minkowski.spmm import spmm
+from .minkowski.tensor import SparseTensor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CoordinateManager",
@@ -206,13 +210,21 @@ def is_cuda_available() -> bool:
     return torch.cuda.is_available()
 
 
-# Pickles name a class by its module, and only this one is public.
-for _name in __all__:
-    if isinstance(globals()[_name], type):
-        globals()[_name].__module__ = __name__
-
-# Their pickles hold only tensors and plain values, so torch.load may read them with weights_only=True.
-torch.serialization.add_safe_globals([CoordinateManager, CoordinateMapKey, SparseTensor, TensorField])
+_keep_stored_names(
+    globals(),
+    plain=[CoordinateManager, CoordinateMapKey, NeighbourTable, SparseTensor, TensorField],
+    moved={
+        "_batch_norm": "minkowski.normalization",
+        "_collate": "minkowski.collate",
+        "_combining": "minkowski.ops",
+        "_conversions": "minkowski.conversions",
+        "_engine": "engine.table",
+        "_folding": "fusion.folding",
+        "_manager": "minkowski.manager",
+        "_products": "minkowski.spmm",
+        "_quantize": "minkowski.quantize",
+    },
+)
 
 if not TYPE_CHECKING:
     __getattr__ = _explain_missing(__name__)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import MinkowskiConvolution, MinkowskiGlobalAvgPooling, SparseTensor, reference
-from ._selfcheck import Case, main
+from ._runtime.selfcheck import Case, main
 
 OFFSETS = [each[::-1] for each in itertools.product((-1, 0, 1), repeat=3)]  # the first axis is the fastest
 

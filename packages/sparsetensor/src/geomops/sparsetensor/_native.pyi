@@ -7,31 +7,15 @@ cuda_architectures: str
 def reverse_table(
     neighbours: Tensor, order: Tensor | None, input_rows: int, input_order: Tensor | None, /
 ) -> Tensor: ...
-def plan_table(neighbours: Tensor, order: Tensor | None, /) -> Tensor: ...
-def convolve(
-    features: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    neighbours: Tensor,
-    order: Tensor | None,
-    plan: Tensor | None,
-    flipped: bool,
-    tf32: bool,
-    architecture: int,
-    /,
-) -> Tensor: ...
-def weight_gradient(
-    features: Tensor,
-    grad: Tensor,
-    neighbours: Tensor,
-    order: Tensor | None,
-    flipped: bool,
-    wide: bool,
-    tf32: bool,
-    architecture: int,
-    /,
-) -> Tensor: ...
-def wants_plan(element_bytes: int, rows: int, taps: int, inputs: int, outputs: int, uses: int, /) -> bool: ...
+def plan_table(neighbours: Tensor, order: Tensor | None, groups: int, /) -> Tensor: ...
+def wanted_plan(
+    neighbours: Tensor, element_bytes: int, bfloat16: bool, inputs: int, outputs: int, architecture: int, /
+) -> tuple[int, int]: ...
+
+# These take an op's arguments and the architecture: see conv/entries.h.
+def convolve(*arguments: object) -> Tensor: ...
+def weight_gradient(*arguments: object) -> Tensor: ...
+def both_gradients(*arguments: object) -> tuple[Tensor, Tensor]: ...
 def insert_coordinates(
     coordinates: Tensor, stride: Sequence[int], /
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor | None]: ...
@@ -102,6 +86,7 @@ def batch_norm_gradients(
     bias: Tensor | None,
     out: Tensor | None,
     eps: float,
+    frozen: bool,
     /,
 ) -> tuple[Tensor, Tensor | None, Tensor, Tensor]: ...
 def sort_groups(index: Tensor, size: int, /) -> Tensor: ...

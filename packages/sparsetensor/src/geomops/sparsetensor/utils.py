@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ._collate import SparseCollation, batch_sparse_collate, batched_coordinates, sparse_collate
-from ._left_out import explain_missing
-from ._quantize import fnv_hash_vec, ravel_hash_vec, sparse_quantize, unique_coordinate_map
+from .minkowski.collate import SparseCollation, batch_sparse_collate, batched_coordinates, sparse_collate
+from .minkowski.left_out import explain_missing
+from .minkowski.quantize import fnv_hash_vec, ravel_hash_vec, sparse_quantize, unique_coordinate_map
 
 __all__ = [
     "SparseCollation",
@@ -23,7 +23,8 @@ __all__ = [
     "unique_coordinate_map",
 ]
 
-SparseCollation.__module__ = __name__  # pickles name a class by its module, and only this one is public
+# Version 0.1 stored it under this module's name, and torch.load with weights_only=True goes by the name alone.
+torch.serialization.add_safe_globals([(SparseCollation, f"{__name__}.SparseCollation")])
 
 if not TYPE_CHECKING:
     __getattr__ = explain_missing(__name__)

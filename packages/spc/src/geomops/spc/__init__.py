@@ -1,14 +1,10 @@
 """Structured point clouds for PyTorch, on CPU and CUDA: octrees, with queries, convolutions and ray tracing."""
 
-import torch
-
 from ._clouds import unbatched_pointcloud_to_spc
 from ._convolution import conv3d, conv_transpose3d, neighbour_table
 from ._corners import unbatched_make_dual, unbatched_make_trinkets
-from ._engine import NeighbourTable, convolve
 from ._grids import feature_grids_to_spc, to_dense
 from ._interpolation import coords_to_trilinear, coords_to_trilinear_coeffs, unbatched_interpolate_trilinear
-from ._layers import Conv3d, ConvTranspose3d
 from ._mesh import unbatched_mesh_to_spc
 from ._octrees import create_dense_spc, generate_points, random_spc_octrees, scan_octrees, unbatched_points_to_octree
 from ._packs import (
@@ -33,9 +29,12 @@ from ._points import (
 )
 from ._query import unbatched_query
 from ._rays import unbatched_raytrace
-from ._spc import Spc
+from ._runtime.storage import keep_stored_names as _keep_stored_names
+from .batch import Spc
+from .engine.table import NeighbourTable, convolve
+from .layers import Conv3d, ConvTranspose3d
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Conv3d",
@@ -80,9 +79,4 @@ __all__ = [
     "unbatched_raytrace",
 ]
 
-# Pickles name a class by its module, and only this one is public.
-for _class in (Conv3d, ConvTranspose3d, Spc):
-    _class.__module__ = __name__
-
-# Its pickle holds only tensors and plain values, so torch.load may read it with weights_only=True.
-torch.serialization.add_safe_globals([Spc])
+_keep_stored_names(globals(), plain=[NeighbourTable, Spc], moved={"_engine": "engine.table"})

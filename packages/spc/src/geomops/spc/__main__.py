@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import Spc, conv3d, cumsum, reference, unbatched_points_to_octree, unbatched_query, unbatched_raytrace
-from ._selfcheck import Case, main
+from ._runtime.selfcheck import Case, main
 
 LEVEL = 3
 VECTORS = torch.cartesian_prod(*[torch.tensor([-1, 0, 1], dtype=torch.int16)] * 3)

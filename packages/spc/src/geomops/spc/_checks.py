@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._runtime import require_dtype, require_integer, require_tensor
+from ._runtime.checks import plain_integer, require_count, require_dtype, require_tensor
+from ._runtime.watchers import host_values
 
 MAX_LEVEL = 15
 INTEGERS = (torch.int16, torch.int32, torch.int64, torch.int8, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
@@ -46,22 +46,24 @@ def require_known_keywords(function: str, kwargs: Mapping[str, object]) -> None:
 
 
 def checked_level(level: int, depth: int = MAX_LEVEL, name: str = "level") -> int:
-    require_integer(level, name)
+    level = plain_integer(level, name)
     if not 0 <= level <= depth:
         raise ValueError(f"{name} is {level}, expected 0 to {depth}")
-    return level if isinstance(level, int) else operator.index(level)
+    return level
 
 
 def require_octree(octree: Tensor, name: str = "octree") -> None:
     require_dtype(octree, name, (torch.uint8,))
     if octree.dim() != 1:
         raise ValueError(f"{name} has shape {list(octree.shape)}, expected [bytes]")
+    require_count(octree.shape[0], "bytes of octrees")
 
 
 def require_cells(cells: Tensor, name: str) -> None:
     require_dtype(cells, name, INTEGERS)
     if cells.dim() != 2 or cells.shape[1] != 3:
         raise ValueError(f"{name} has shape {list(cells.shape)}, expected [n, 3]")
+    require_count(cells.shape[0], f"rows of {name}")
 
 
 def as_cells(cells: Tensor) -> Tensor:
@@ -87,13 +89,14 @@ def _require_host_integers(tensor: Tensor, name: str) -> None:
     require_dtype(tensor, name, INTEGERS)
     if not tensor.is_cpu:
         raise RuntimeError(f"{name} is on {tensor.device}, expected the CPU")
+    require_count(tensor.numel(), f"entries of {name}")
 
 
 def read_lengths(lengths: Tensor, num_bytes: int) -> list[int]:
     _require_host_integers(lengths, "lengths")
     if lengths.dim() != 1:
         raise ValueError(f"lengths has shape {list(lengths.shape)}, expected [batch]")
-    values: list[int] = lengths.tolist()
+    values: list[int] = host_values(lengths, "lengths")
     if sum(values) != num_bytes or min(values, default=0) < 0:
         raise ValueError(f"lengths is {values}, expected counts that add up to the {num_bytes} bytes of octrees")
     return values
@@ -114,7 +117,7 @@ def read_pyramid(pyramid: Tensor, name: str = "pyramid", *, dual: bool = False) 
     _require_host_integers(pyramid, name)
     if pyramid.dim() != 2 or pyramid.shape[0] != 2 or not 2 <= pyramid.shape[1] <= MAX_LEVEL + 2:
         raise ValueError(f"{name} has shape {list(pyramid.shape)}, expected [2, L + 2] with L from 0 to {MAX_LEVEL}")
-    sizes, starts = pyramid.tolist()
+    sizes, starts = host_values(pyramid, name)
     return _checked_pyramid(sizes, starts, name, dual)
 
 
@@ -124,7 +127,7 @@ def read_pyramids(pyramids: Tensor) -> list[Pyramid]:
         raise ValueError(
             f"pyramids has shape {list(pyramids.shape)}, expected [batch, 2, L + 2] with L from 0 to {MAX_LEVEL}"
         )
-    items = enumerate(pyramids.tolist())
+    items = enumerate(host_values(pyramids, "pyramids"))
     return [_checked_pyramid(sizes, starts, f"pyramids[{item}]", False) for item, (sizes, starts) in items]
 
 

@@ -6,31 +6,30 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
-from . import _native
-from ._checks import INTEGERS
+from ._checks import INTEGERS, checked_level
 from ._octrees import concatenate, unbatched_points_to_octree
 from ._points import quantize_points
 from ._query import unbatched_query
-from ._runtime import FLOATING, Library, require_dtype, require_same_device
-from ._spc import Spc
+from ._runtime.checks import FLOATING, require_count, require_dtype, require_same_device
+from ._runtime.native import native
+from ._runtime.ops import op
+from ._runtime.watchers import constant, host_values, outside_tools
+from .batch import Spc
 
-_library = Library("geomops_spc")
 
-
-@_library.op("sum_rows(Tensor values, Tensor index, SymInt groups) -> Tensor", _native.sum_rows)
+@op("sum_rows(Tensor values, Tensor index, SymInt groups) -> Tensor", native.sum_rows)
 def _sum_rows(values: Tensor, index: Tensor, groups: int) -> Tensor:
     return values.new_empty((groups, values.shape[1]), dtype=torch.float64)
 
 
 @_sum_rows.differentiate_with
-class SumRows(Function):
+class SumRows:
     @staticmethod
-    def forward(ctx: Any, values: Tensor, index: Tensor, groups: int) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        values, index, _ = inputs
         ctx.save_for_backward(index)
         ctx.dtype = values.dtype
-        return _sum_rows.rerun(ctx, values, index, groups)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
@@ -42,6 +41,12 @@ def _means(features: Tensor, leaf_of: Tensor, num_leaves: int) -> Tensor:
     readable = features.double() if features.dtype in (torch.uint16, torch.uint32, torch.uint64) else features
     means = _sum_rows(readable, leaf_of, num_leaves) / counts[:, None]
     return (means if features.is_floating_point() else means.round_()).to(features.dtype)
+
+
+@outside_tools
+def _octree_of(pointcloud: Tensor, level: int) -> tuple[Tensor, Spc]:
+    cells = quantize_points(pointcloud, level)
+    return cells, Spc(*concatenate([unbatched_points_to_octree(cells, level)], cells.device))
 
 
 def unbatched_pointcloud_to_spc(pointcloud: Tensor, level: int, features: Tensor | None = None) -> Spc:
@@ -58,10 +63,10 @@ def unbatched_pointcloud_to_spc(pointcloud: Tensor, level: int, features: Tensor
         if features.dim() != 2 or features.shape[0] != pointcloud.shape[0]:
             raise ValueError(f"features has shape {list(features.shape)}, expected [{pointcloud.shape[0]}, C]")
 
-    cells = quantize_points(pointcloud, level)
-    spc = Spc(*concatenate([unbatched_points_to_octree(cells, level)], cells.device))
+    require_count(pointcloud.shape[0], "points")
+    cells, spc = _octree_of(constant(pointcloud, "pointcloud"), checked_level(level))
     if features is not None:
-        num_leaves, first_leaf = spc.pyramids[0, :, spc.max_level].tolist()
+        num_leaves, first_leaf = host_values(spc.pyramids[0, :, spc.max_level], "pointcloud")
         leaf_of = unbatched_query(spc.octrees, spc.exsum, cells, level) - first_leaf
         # At level 0 the root is the leaf, and there are no bytes in which to find it.
         spc.features = _means(features, leaf_of.clamp_(min=0), num_leaves)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from . import _native
 from ._checks import (
     all_starts,
     as_cells,
@@ -21,16 +20,23 @@ from ._checks import (
     require_rows,
     stored_lengths,
 )
-from ._engine import NeighbourTable, convolve, table_of
-from ._runtime import FLOATING, Library, require_dtype, require_integer, require_same_device, require_tensor
+from ._runtime.checks import (
+    FLOATING,
+    plain_integer,
+    require_dtype,
+    require_same_device,
+    require_tensor,
+)
+from ._runtime.native import native
+from ._runtime.ops import op
+from ._runtime.watchers import host_values, is_constant, outside_inference_mode
+from .engine.table import NeighbourTable, convolve, table_of
 
-_library = Library("geomops_spc")
 
-
-@_library.op(
+@op(
     "find_neighbours(Tensor octrees, Tensor exsum, Tensor point_hierarchies, Tensor kernel_vectors, SymInt[] starts,"
     " int depth, int input_level, int output_level, bool transposed, bool mirrored) -> Tensor",
-    _native.find_neighbours,
+    native.find_neighbours,
 )
 def _find_neighbours(
     octrees: Tensor,
@@ -48,27 +54,27 @@ def _find_neighbours(
 
 
 def checked_jump(jump: int) -> int:
-    require_integer(jump, "jump")
+    jump = plain_integer(jump, "jump")
     if jump < 0:
         raise ValueError(f"jump is {jump}, expected at least 0")
-    return int(jump)
+    return jump
 
 
 def is_symmetric(kernel_vectors: Tensor) -> bool:
     """Whether the vectors are their own negation in reverse order. It waits for their device."""
-    vectors = kernel_vectors.tolist()
+    vectors = host_values(kernel_vectors, "kernel_vectors")
     return vectors[::-1] == [[-x, -y, -z] for x, y, z in vectors]
 
 
 def may_read(tensor: Tensor) -> bool:
     """Whether a tensor's values can be brought to the host now."""
-    if torch.compiler.is_compiling():
+    if not is_constant(tensor):
         return False
     return tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing())
 
 
 @dataclass
-class Plan:
+class OctreeKernel:
     """The checked arguments that decide which rows a convolution joins."""
 
     octrees: Tensor
@@ -112,7 +118,7 @@ class Plan:
         return convolve(input, weight, table, bias), self.output_level
 
 
-def make_plan(
+def checked_kernel(
     octrees: Tensor,
     point_hierarchies: Tensor,
     level: int,
@@ -122,10 +128,10 @@ def make_plan(
     jump: int,
     transposed: bool,
     stacklevel: int = 2,
-) -> Plan:
+) -> OctreeKernel:
     """`stacklevel` is the frame that a warning should name, counted from the caller."""
     require_octree(octrees, "octrees")
-    items, depth = read_pyramids(pyramids), pyramids.shape[2] - 2
+    items, depth = read_pyramids(pyramids), int(pyramids.shape[2]) - 2
     exsum = current_exsum(exsum, octrees.shape[0], stored_lengths(items, octrees.shape[0]), stacklevel + 1)
     require_hierarchy(point_hierarchies, sum([item.num_nodes for item in items]), "point_hierarchies")
     require_cells(kernel_vectors, "kernel_vectors")
@@ -133,7 +139,7 @@ def make_plan(
     output_level = checked_level(level + jump if transposed else level - jump, depth, "the output level")
     tensors = octrees.contiguous(), exsum, as_cells(point_hierarchies), as_cells(kernel_vectors)
     num_inputs, num_outputs = [sum([item.sizes[each] for item in items]) for each in (level, output_level)]
-    return Plan(*tensors, all_starts(items), depth, level, output_level, transposed, num_inputs, num_outputs)
+    return OctreeKernel(*tensors, all_starts(items), depth, level, output_level, transposed, num_inputs, num_outputs)
 
 
 def _is_plainly_symmetric(kernel_vectors: Tensor) -> bool:
@@ -141,6 +147,7 @@ def _is_plainly_symmetric(kernel_vectors: Tensor) -> bool:
     return kernel_vectors.is_cpu and may_read(kernel_vectors) and is_symmetric(kernel_vectors)
 
 
+@outside_inference_mode
 def neighbour_table(
     octrees: Tensor,
     point_hierarchies: Tensor,
@@ -157,8 +164,10 @@ def neighbour_table(
     Pass it as ``table=`` to calls with these same arguments, or to `convolve`.
     """
     require_known_keywords("neighbour_table", kwargs)
-    plan = make_plan(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, bool(transposed))
-    return plan.table(jump == 0 and may_read(kernel_vectors) and is_symmetric(kernel_vectors))._prepared()
+    kernel = checked_kernel(
+        octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, bool(transposed), 3
+    )
+    return kernel.table(jump == 0 and may_read(kernel_vectors) and is_symmetric(kernel_vectors))._prepared()
 
 
 def conv3d(
@@ -182,8 +191,8 @@ def conv3d(
     node. A `table` from `neighbour_table` saves finding the neighbours again.
     """
     require_known_keywords("conv3d", kwargs)
-    plan = make_plan(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, False)
-    return plan.run(input, weight, bias, table, _is_plainly_symmetric(kernel_vectors))
+    kernel = checked_kernel(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, False)
+    return kernel.run(input, weight, bias, table, _is_plainly_symmetric(kernel_vectors))
 
 
 def conv_transpose3d(
@@ -207,5 +216,5 @@ def conv_transpose3d(
     no node or an inexact division. A `table` from `neighbour_table` saves finding the neighbours again.
     """
     require_known_keywords("conv_transpose3d", kwargs)
-    plan = make_plan(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, True)
-    return plan.run(input, weight, bias, table, _is_plainly_symmetric(kernel_vectors))
+    kernel = checked_kernel(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, True)
+    return kernel.run(input, weight, bias, table, _is_plainly_symmetric(kernel_vectors))

@@ -5,25 +5,23 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from . import _native
 from ._checks import MAX_LEVEL, Pyramid, as_cells, read_pyramid, require_hierarchy
-from ._runtime import Library
+from ._runtime.native import native
+from ._runtime.ops import op, unknown_size
 
-_library = Library("geomops_spc")
 
-
-@_library.op("make_dual(Tensor point_hierarchy, SymInt[] starts) -> (Tensor, Tensor)", _native.make_dual)
+@op("make_dual(Tensor point_hierarchy, SymInt[] starts) -> (Tensor, Tensor)", native.make_dual)
 def _make_dual(point_hierarchy: Tensor, starts: list[int]) -> tuple[Tensor, Tensor]:
     return (
-        point_hierarchy.new_empty((torch.library.get_ctx().new_dynamic_size(), 3), dtype=torch.int16),
+        point_hierarchy.new_empty((unknown_size(), 3), dtype=torch.int16),
         point_hierarchy.new_empty((2, len(starts)), dtype=torch.int32, device="cpu"),
     )
 
 
-@_library.op(
+@op(
     "make_trinkets(Tensor point_hierarchy, Tensor point_hierarchy_dual, SymInt[] starts, SymInt[] dual_starts)"
     " -> (Tensor, Tensor)",
-    _native.make_trinkets,
+    native.make_trinkets,
 )
 def _make_trinkets(point_hierarchy: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     nodes = point_hierarchy.shape[0]

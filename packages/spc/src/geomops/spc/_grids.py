@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from . import _native
 from ._checks import (
     MAX_LEVEL,
     all_starts,
@@ -17,14 +16,13 @@ from ._checks import (
 )
 from ._octrees import concatenate, unbatched_points_to_octree
 from ._points import points_to_morton
-from ._runtime import Library, require_dtype, require_integer, require_same_device, require_tensor
+from ._runtime.checks import plain_integer, require_dtype, require_same_device, require_tensor
+from ._runtime.native import native
+from ._runtime.ops import op
+from ._runtime.watchers import host_values
 
-_library = Library("geomops_spc")
 
-
-@_library.op(
-    "grid_places(Tensor point_hierarchies, SymInt[] starts, int depth, int level) -> Tensor", _native.grid_places
-)
+@op("grid_places(Tensor point_hierarchies, SymInt[] starts, int depth, int level) -> Tensor", native.grid_places)
 def _grid_places(point_hierarchies: Tensor, starts: list[int], depth: int, level: int) -> Tensor:
     rows = sum(starts[level + 1 :: depth + 2]) - sum(starts[level :: depth + 2])
     return point_hierarchies.new_empty((2, rows), dtype=torch.int64)
@@ -36,7 +34,7 @@ def feature_grids_to_spc(feature_grids: Tensor, masks: Tensor | None = None) -> 
     A cell is kept where bool `masks` ``[B, X, Y, Z]`` is set, or by default where any channel is not zero.
     """
     require_tensor(feature_grids, "feature_grids")
-    shape = list(feature_grids.shape)
+    shape = list(map(int, feature_grids.shape))
     if len(shape) != 5 or max(shape[2:]) > 2**MAX_LEVEL:
         raise ValueError(f"feature_grids has shape {shape}, expected [B, C, X, Y, Z] with sides up to {2**MAX_LEVEL}")
     if masks is None:
@@ -47,9 +45,10 @@ def feature_grids_to_spc(feature_grids: Tensor, masks: Tensor | None = None) -> 
         raise ValueError(f"masks has shape {list(masks.shape)}, expected {shape[:1] + shape[2:]}")
 
     level = (max(2, *shape[2:]) - 1).bit_length()
+    counts = host_values(masks.sum((1, 2, 3)), "masks")
     kept = masks.nonzero()
     kept = kept[(kept[:, 0] << 3 * level | points_to_morton(kept[:, 1:])).argsort()]
-    items = kept[:, 1:].split(masks.sum((1, 2, 3)).tolist()) if shape[0] else ()
+    items = kept[:, 1:].split(counts) if shape[0] else ()
     octrees = [unbatched_points_to_octree(cells, level, sorted=True) for cells in items]
     return *concatenate(octrees, masks.device), feature_grids.movedim(1, -1)[kept.unbind(1)]
 
@@ -60,12 +59,12 @@ def to_dense(point_hierarchies: Tensor, pyramids: Tensor, input: Tensor, level: 
     A negative level counts back from the last, which is -1.
     """
     require_known_keywords("to_dense", kwargs)
-    items, depth = read_pyramids(pyramids), pyramids.shape[2] - 2
+    items, depth = read_pyramids(pyramids), int(pyramids.shape[2]) - 2
     require_hierarchy(point_hierarchies, sum([item.num_nodes for item in items]), "point_hierarchies")
-    require_integer(level, "level")
+    level = plain_integer(level, "level")
     if not -depth - 1 <= level <= depth:
         raise ValueError(f"level is {level}, expected {-depth - 1} to {depth}")
-    level = int(level) % (depth + 1)
+    level = level % (depth + 1)
     require_rows(input, "input", sum([item.sizes[level] for item in items]), level)
     require_same_device(input, "input", point_hierarchies, "point_hierarchies")
 

@@ -11,44 +11,40 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
-from . import _native
 from ._checks import INTEGERS, POSITIONS, as_cells, checked_level, require_cells, require_triples
-from ._runtime import FLOATING, Library, require_dtype, require_same_device
+from ._runtime.checks import FLOATING, require_dtype, require_same_device
+from ._runtime.native import native
+from ._runtime.ops import Gradients, op
 
-Gradients = tuple[Tensor | None, ...]
-
-_library = Library("geomops_spc")
 _SAMPLES = "Tensor coords, Tensor pidx, Tensor point_hierarchy, Tensor trinkets"
 
 
-@_library.op(f"blend({_SAMPLES}, Tensor feats, int level, int axes) -> Tensor", _native.blend)
+@op(f"blend({_SAMPLES}, Tensor feats, int level, int axes) -> Tensor", native.blend)
 def _blend(coords: Tensor, pidx: Tensor, cells: Tensor, trinkets: Tensor, feats: Tensor, *_: object) -> Tensor:
     return feats.new_empty((*coords.shape[:2], feats.shape[1]))
 
 
 # Here and in `slopes`, `grad` has a row for each sample.
-@_library.op(f"spread({_SAMPLES}, Tensor grad, SymInt corners, int level, int axes) -> Tensor", _native.spread)
+@op(f"spread({_SAMPLES}, Tensor grad, SymInt corners, int level, int axes) -> Tensor", native.spread)
 def _spread(
     coords: Tensor, pidx: Tensor, cells: Tensor, trinkets: Tensor, grad: Tensor, corners: int, *_: object
 ) -> Tensor:
     return grad.new_empty((corners, grad.shape[1]))
 
 
-@_library.op(f"slopes({_SAMPLES}, Tensor feats, Tensor grad, int level, int axes) -> Tensor", _native.slopes)
+@op(f"slopes({_SAMPLES}, Tensor feats, Tensor grad, int level, int axes) -> Tensor", native.slopes)
 def _slopes(coords: Tensor, *_: object) -> Tensor:
     return coords.new_empty(coords.shape)
 
 
 @_blend.differentiate_with
-class Blend(Function):
+class Blend:
     @staticmethod
-    def forward(ctx: Any, *args: Any) -> Tensor:
-        *samples, feats, level, axes = args
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        *samples, feats, level, axes = inputs
         ctx.save_for_backward(*samples, feats if ctx.needs_input_grad[0] else None)
         ctx.corners, ctx.weights = feats.shape[0], (level, axes)
-        return _blend.rerun(ctx, *args)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -60,12 +56,11 @@ class Blend(Function):
 
 
 @_spread.differentiate_with
-class Spread(Function):
+class Spread:
     @staticmethod
-    def forward(ctx: Any, *args: Any) -> Tensor:
-        ctx.save_for_backward(*args[:5])
-        ctx.weights = args[6:]
-        return _spread.rerun(ctx, *args)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:5])
+        ctx.weights = inputs[6:]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -77,12 +72,11 @@ class Spread(Function):
 
 
 @_slopes.differentiate_with
-class Slopes(Function):
+class Slopes:
     @staticmethod
-    def forward(ctx: Any, *args: Any) -> Tensor:
-        ctx.save_for_backward(*args[:6])
-        ctx.weights = args[6:]
-        return _slopes.rerun(ctx, *args)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:6])
+        ctx.weights = inputs[6:]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from . import _native
 from ._checks import checked_level
-from ._runtime import Library, require_dtype
+from ._runtime.checks import require_dtype
+from ._runtime.native import native
+from ._runtime.ops import op, unknown_size
 
-_library = Library("geomops_spc")
 
-
-@_library.op("mesh_to_octree(Tensor face_vertices, int level) -> (Tensor, Tensor, Tensor)", _native.mesh_to_octree)
+@op("mesh_to_octree(Tensor face_vertices, int level) -> (Tensor, Tensor, Tensor)", native.mesh_to_octree)
 def _mesh_to_octree(face_vertices: Tensor, level: int) -> tuple[Tensor, Tensor, Tensor]:
-    num_bytes: Any = torch.library.get_ctx().new_dynamic_size()
-    leaves: Any = torch.library.get_ctx().new_dynamic_size()
+    num_bytes = unknown_size()
+    leaves = unknown_size()
     return (
         face_vertices.new_empty(num_bytes, dtype=torch.uint8),
         face_vertices.new_empty(leaves, dtype=torch.int64),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from . import _native
 from ._checks import (
     all_starts,
     as_cells,
@@ -19,26 +18,25 @@ from ._checks import (
     warn_of_legacy_exsum,
 )
 from ._points import uint8_bits_sum
-from ._runtime import Library, require_device, require_integer
+from ._runtime.checks import require_device, require_integer
+from ._runtime.native import native
+from ._runtime.ops import op, unknown_size
 
-_library = Library("geomops_spc")
 _MAX_DENSE_LEVEL = 10  # the next has more nodes than int32 can number
 
 
-@_library.op("points_to_octree(Tensor points, int level, bool sorted) -> Tensor", _native.points_to_octree)
+@op("points_to_octree(Tensor points, int level, bool sorted) -> Tensor", native.points_to_octree)
 def _points_to_octree(points: Tensor, *_: object) -> Tensor:
-    return points.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.uint8)
+    return points.new_empty(unknown_size(), dtype=torch.uint8)
 
 
-@_library.op("scan_octrees(Tensor octrees, SymInt[] lengths) -> (Tensor, Tensor)", _native.scan_octrees)
+@op("scan_octrees(Tensor octrees, SymInt[] lengths) -> (Tensor, Tensor)", native.scan_octrees)
 def _scan_octrees(octrees: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
-    shape = len(lengths), 2, torch.library.get_ctx().new_dynamic_size(min=2)
+    shape = len(lengths), 2, unknown_size(2)
     return octrees.new_empty(shape, dtype=torch.int32, device="cpu"), torch.empty_like(octrees, dtype=torch.int32)
 
 
-@_library.op(
-    "generate_points(Tensor octrees, Tensor exsum, SymInt[] starts, int depth) -> Tensor", _native.generate_points
-)
+@op("generate_points(Tensor octrees, Tensor exsum, SymInt[] starts, int depth) -> Tensor", native.generate_points)
 def _generate_points(octrees: Tensor, exsum: Tensor, starts: list[int], depth: int) -> Tensor:
     return octrees.new_empty((sum(starts[depth + 1 :: depth + 2]), 3), dtype=torch.int16)
 

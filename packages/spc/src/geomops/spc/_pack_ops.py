@@ -9,63 +9,58 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
-from . import _native
-from ._runtime import Library
-
-Gradients = tuple[Tensor | None, ...]
-
-_library = Library("geomops_spc")
+from ._runtime.native import native
+from ._runtime.ops import Gradients, op, unknown_size
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-@_library.op("pack_diff(Tensor feats, Tensor boundaries, bool transposed) -> Tensor", _native.pack_diff)
+@op("pack_diff(Tensor feats, Tensor boundaries, bool transposed) -> Tensor", native.pack_diff)
 def diff(feats: Tensor, *_: object) -> Tensor:
     return feats.new_empty(feats.shape)
 
 
-@_library.op("pack_reduce(Tensor feats, Tensor boundaries, bool product) -> Tensor", _native.pack_reduce)
+@op("pack_reduce(Tensor feats, Tensor boundaries, bool product) -> Tensor", native.pack_reduce)
 def reduce(feats: Tensor, *_: object) -> Tensor:
-    packs: Any = torch.library.get_ctx().new_dynamic_size()
+    packs = unknown_size()
     return feats.new_empty((packs, feats.shape[1]))
 
 
-@_library.op("pack_spread(Tensor totals, Tensor boundaries) -> Tensor", _native.pack_spread)
+@op("pack_spread(Tensor totals, Tensor boundaries) -> Tensor", native.pack_spread)
 def spread(totals: Tensor, boundaries: Tensor) -> Tensor:
     return totals.new_empty((boundaries.shape[0], totals.shape[1]))
 
 
-@_library.op(
+@op(
     "pack_scan(Tensor feats, Tensor boundaries, bool product, bool exclusive, bool reverse) -> Tensor",
-    _native.pack_scan,
+    native.pack_scan,
 )
 def scan(feats: Tensor, *_: object) -> Tensor:
     return feats.new_empty(feats.shape)
 
 
-@_library.op("pack_recur(Tensor scale, Tensor shift, Tensor boundaries, bool reverse) -> Tensor", _native.pack_recur)
+@op("pack_recur(Tensor scale, Tensor shift, Tensor boundaries, bool reverse) -> Tensor", native.pack_recur)
 def recur(scale: Tensor, *_: object) -> Tensor:
     return scale.new_empty(scale.shape)
 
 
-@_library.op(
+@op(
     "integrate(Tensor feats, Tensor tau, Tensor boundaries, bool exclusive) -> (Tensor, Tensor, Tensor)",
-    _native.integrate,
+    native.integrate,
 )
 def integrate(feats: Tensor, tau: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor]:
-    packs: Any = torch.library.get_ctx().new_dynamic_size()
+    packs = unknown_size()
     totals = feats.new_empty((packs, feats.shape[1]))
     return totals, tau.new_empty(tau.shape), tau.new_empty(tau.shape, dtype=_wide(tau.dtype))
 
 
-@_library.op(
+@op(
     "integrate_backward(Tensor grad_totals, Tensor? grad_weights, Tensor feats, Tensor tau, Tensor transmittance,"
     " Tensor boundaries, bool exclusive) -> (Tensor, Tensor)",
-    _native.integrate_backward,
+    native.integrate_backward,
 )
 def integrate_backward(
     grad_totals: Tensor, grad_weights: Tensor | None, feats: Tensor, tau: Tensor, *_: object
@@ -74,12 +69,12 @@ def integrate_backward(
 
 
 @diff.differentiate_with
-class Diff(Function):
+class Diff:
     @staticmethod
-    def forward(ctx: Any, feats: Tensor, boundaries: Tensor, transposed: bool) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, boundaries, transposed = inputs
         ctx.save_for_backward(boundaries)
         ctx.transposed = transposed
-        return diff.rerun(ctx, feats, boundaries, transposed)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -87,11 +82,11 @@ class Diff(Function):
 
 
 @reduce.differentiate_with
-class Reduce(Function):
+class Reduce:
     @staticmethod
-    def forward(ctx: Any, feats: Tensor, boundaries: Tensor, product: bool) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        feats, boundaries, product = inputs
         ctx.save_for_backward(feats if product else None, boundaries)
-        return reduce.rerun(ctx, feats, boundaries, product)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -105,11 +100,11 @@ class Reduce(Function):
 
 
 @spread.differentiate_with
-class Spread(Function):
+class Spread:
     @staticmethod
-    def forward(ctx: Any, totals: Tensor, boundaries: Tensor) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, boundaries = inputs
         ctx.save_for_backward(boundaries)
-        return spread.rerun(ctx, totals, boundaries)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -117,12 +112,12 @@ class Spread(Function):
 
 
 @scan.differentiate_with
-class Scan(Function):
+class Scan:
     @staticmethod
-    def forward(ctx: Any, feats: Tensor, boundaries: Tensor, product: bool, exclusive: bool, reverse: bool) -> Tensor:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        feats, boundaries, product, exclusive, reverse = inputs
         ctx.save_for_backward(feats if product else None, boundaries)
         ctx.settings = exclusive, reverse
-        return scan.rerun(ctx, feats, boundaries, product, exclusive, reverse)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -140,13 +135,12 @@ class Scan(Function):
 
 
 @recur.differentiate_with
-class Recur(Function):
+class Recur:
     @staticmethod
-    def forward(ctx: Any, scale: Tensor, shift: Tensor, boundaries: Tensor, reverse: bool) -> Tensor:
-        out: Tensor = recur.rerun(ctx, scale, shift, boundaries, reverse)
-        ctx.save_for_backward(scale, out, boundaries)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        scale, _, boundaries, reverse = inputs
+        ctx.save_for_backward(scale, output, boundaries)
         ctx.reverse = reverse
-        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -176,17 +170,15 @@ def _integration_gradients(
 
 
 @integrate.differentiate_with
-class Integrate(Function):
+class Integrate:
     @staticmethod
-    def forward(
-        ctx: Any, feats: Tensor, tau: Tensor, boundaries: Tensor, exclusive: bool
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        totals, weights, transmittance = integrate.rerun(ctx, feats, tau, boundaries, exclusive)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        feats, tau, boundaries, exclusive = inputs
+        _, _, transmittance = output
         ctx.save_for_backward(feats, tau, transmittance, boundaries)
         ctx.mark_non_differentiable(transmittance)
         ctx.set_materialize_grads(False)
         ctx.exclusive = exclusive
-        return totals, weights, transmittance
 
     @staticmethod
     def backward(ctx: Any, grad_totals: Tensor | None, grad_weights: Tensor | None, _: object) -> Gradients:

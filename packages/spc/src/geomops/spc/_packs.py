@@ -13,7 +13,7 @@ from torch import Tensor
 
 from . import _pack_ops
 from ._checks import INTEGERS
-from ._runtime import FLOATING, require_dtype
+from ._runtime.checks import FLOATING, require_count, require_dtype
 
 _MARKS = (torch.bool, *INTEGERS)
 
@@ -25,6 +25,7 @@ def _checked_boundaries(feats: Tensor, boundaries: Tensor) -> Tensor:
         raise ValueError(f"feats has shape {list(feats.shape)}, expected [n, C]")
     if boundaries.shape != feats.shape[:1]:
         raise ValueError(f"boundaries has shape {list(boundaries.shape)}, expected [{feats.shape[0]}], as feats' rows")
+    require_count(feats.shape[0], "rows")
     return boundaries if boundaries.dtype == torch.bool else boundaries.bool()
 
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from . import _native
 from ._checks import INTEGERS, as_cells, checked_level, read_pyramid, require_hierarchy, require_triples
-from ._runtime import FLOATING, Library, require_dtype, require_tensor
+from ._runtime.checks import FLOATING, require_dtype, require_tensor
+from ._runtime.native import native
+from ._runtime.ops import op
 
-_library = Library("geomops_spc")
 
-
-@_library.op("points_to_morton(Tensor points) -> Tensor", _native.points_to_morton)
+@op("points_to_morton(Tensor points) -> Tensor", native.points_to_morton)
 def _points_to_morton(points: Tensor) -> Tensor:
     return points.new_empty(points.shape[0], dtype=torch.int64)
 
 
-@_library.op("morton_to_points(Tensor morton) -> Tensor", _native.morton_to_points)
+@op("morton_to_points(Tensor morton) -> Tensor", native.morton_to_points)
 def _morton_to_points(morton: Tensor) -> Tensor:
     return morton.new_empty((morton.shape[0], 3), dtype=torch.int16)
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from . import _native
 from ._checks import INTEGERS, as_cells, checked_level, current_exsum, require_octree
-from ._runtime import FLOATING, Library, require_dtype
+from ._runtime.checks import FLOATING, require_dtype
+from ._runtime.native import native
+from ._runtime.ops import op
 
-_library = Library("geomops_spc")
 _COORDINATES = FLOATING + INTEGERS
 
 
-@_library.op(
-    "query(Tensor octree, Tensor exsum, Tensor query_coords, int level, bool with_parents) -> Tensor", _native.query
-)
+@op("query(Tensor octree, Tensor exsum, Tensor query_coords, int level, bool with_parents) -> Tensor", native.query)
 def _query(octree: Tensor, exsum: Tensor, query_coords: Tensor, level: int, with_parents: bool) -> Tensor:
     count = query_coords.shape[0]
     return octree.new_empty((count, level + 1) if with_parents else (count,), dtype=torch.int64)

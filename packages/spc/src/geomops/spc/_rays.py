@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from . import _native
 from ._checks import checked_level, current_exsum, read_pyramid, require_hierarchy, require_octree, stored_lengths
-from ._runtime import Library, require_dtype
+from ._runtime.checks import require_dtype
+from ._runtime.native import native
+from ._runtime.ops import op, unknown_size
 
-_library = Library("geomops_spc")
 
-
-@_library.op(
+@op(
     "raytrace(Tensor octree, Tensor hierarchy, Tensor exsum, Tensor origin, Tensor direction, int level, int depths)"
     " -> (Tensor, Tensor, Tensor)",
-    _native.raytrace,
+    native.raytrace,
 )
 def _raytrace(
     octree: Tensor, hierarchy: Tensor, exsum: Tensor, origin: Tensor, direction: Tensor, level: int, depths: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    hits: Any = torch.library.get_ctx().new_dynamic_size()
+    hits = unknown_size()
     return exsum.new_empty(hits), exsum.new_empty(hits), origin.new_empty((hits, depths))
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from .._left_out import explain_missing
+from ..minkowski.left_out import explain_missing
 from . import resnet_block
 
 __all__ = ["resnet_block"]

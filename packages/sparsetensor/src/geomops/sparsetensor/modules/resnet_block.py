@@ -1,4 +1,4 @@
-"""Residual blocks. Each runs as one fused step, unless the difference could show: see ``_fused_block``."""
+"""Residual blocks. Each runs as one fused step, unless the difference could show: see ``_core.fused``."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import Any
 
 from torch import nn
 
-from .. import _fused_block
-from .._batch_norm import MinkowskiBatchNorm
-from .._convolution import MinkowskiConvolution
-from .._nonlinearities import MinkowskiReLU
-from .._sparse_tensor import SparseTensor
+from ..minkowski.convolution import MinkowskiConvolution
+from ..minkowski.normalization import MinkowskiBatchNorm
+from ..minkowski.pointwise import MinkowskiReLU
+from ..minkowski.sliding import SlidingLayer
+from ..minkowski.stages import is_relu, place
+from ..minkowski.tensor import SparseTensor
 
 __all__ = ["BasicBlock", "Bottleneck"]
 
@@ -81,9 +82,9 @@ def _forward(
     x: SparseTensor, layers: Sequence[tuple[nn.Module, nn.Module]], relu: nn.Module, downsample: nn.Module | None
 ) -> SparseTensor:
     residual = None
-    if plan := _fused_block.plan(x, layers, relu, downsample):
+    if is_relu(relu) and _leaves_its_input(downsample) and (run := place(x, [(*pair, True) for pair in layers])):
         residual = x if downsample is None else downsample(x)
-        if (result := plan.run(x._features, residual)) is not None:
+        if (result := run(residual)) is not None:
             return result
     out = x
     for number, (convolution, norm) in enumerate(layers):
@@ -92,3 +93,10 @@ def _forward(
         residual = x if downsample is None else downsample(x)
     out += residual
     return relu(out)
+
+
+def _leaves_its_input(downsample: Any) -> bool:
+    """Whether the shortcut is sure not to write to the block's input, so that it may run first."""
+    if type(downsample) is nn.Sequential:
+        downsample = next(iter(downsample), None)
+    return downsample is None or isinstance(downsample, SlidingLayer)

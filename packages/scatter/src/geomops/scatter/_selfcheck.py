@@ -1,1 +1,0 @@
-../../../shared_cuda/selfcheck.py

@@ -1,0 +1,404 @@
+"""What a `SparseTensor` and a `TensorField` have in common: a matrix of features, one row for each coordinate."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from .._core.groups import Groups
+from .._core.maps import Samples, cached
+from .._runtime.checks import require_same_device, require_tensor
+from .._runtime.storage import require_format
+from .._runtime.watchers import eager, outside_inference_mode, outside_tools
+from .enums import SparseTensorQuantizationMode
+from .keys import CoordinateMapKey
+from .manager import CoordinateManager
+
+_FORMAT = 1
+_NOT_ATTRIBUTES = {"_features", "_key", "_manager", "_coordinates", "_points"}  # saved by other names, or not at all
+
+Kind = TypeVar("Kind", bound="TensorBase")
+Operator = Callable[[Any, Any], Any]
+
+
+class Sites(Protocol):
+    """The coordinates that a key names."""
+
+    @property
+    def coordinates(self) -> Tensor: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def samples(self) -> Samples: ...
+    @property
+    def cache(self) -> dict[Any, Any]: ...
+
+
+class TensorBase:
+    __array_ufunc__ = None  # makes a NumPy scalar on the left defer to us
+
+    _KIND: ClassVar[Any]  # SparseTensor or TensorField, for their subclasses too
+    # Every layer makes one of these, so it sets only the next three. The other attributes have defaults in the class.
+    _features: Tensor
+    _key: CoordinateMapKey
+    _manager: CoordinateManager
+    _coordinates: Tensor | None = None
+    quantization_mode: SparseTensorQuantizationMode
+
+    def _like(self: Kind, features: Tensor) -> Kind:
+        """Other features on the same coordinates, unchecked."""
+        other = object.__new__(self._KIND)
+        other._features, other._key, other._manager = features, self._key, self._manager
+        return other
+
+    def _sites(self) -> Sites:
+        return self._manager._map(self._key)
+
+    def _origin(self) -> CoordinateMapKey:
+        """The key of the map that has a row for each sample."""
+        return self._manager._origin(self._key)
+
+    def _batch_column(self) -> Tensor:
+        return self._sites().coordinates[:, 0]
+
+    @eager
+    def _samples(self, pooled: CoordinateMapKey | None = None) -> tuple[CoordinateMapKey, Groups]:
+        """The rows, grouped by their sample's row in a map that global pooling made: by default, their own."""
+        cache = self._sites().cache
+        key = cached(cache, "origin", self._origin) if pooled is None else pooled
+
+        def find() -> Groups:
+            origins, batch = self._manager._map(key), self._batch_column()
+            queries = batch.new_zeros(batch.shape[0], 1 + self.D)
+            queries[:, 0] = batch
+            index = origins.find(queries)
+            if pooled is not None and (index < 0).any():
+                raise ValueError(f"the pooled tensor has no row for sample {batch[index < 0][0].item()}")
+            return Groups(index, origins.rows)
+
+        return key, cached(cache, ("samples", key), find)
+
+    @property
+    def features(self) -> Tensor:
+        """``[N, C]``: a row for each coordinate."""
+        return self._features
+
+    @property
+    def coordinates(self) -> Tensor:
+        """``[N, 1 + D]``, batch index first: int32 in a sparse tensor, and floating in a field."""
+        return self._copy_coordinates() if self._coordinates is None else self._coordinates
+
+    @outside_tools
+    def _copy_coordinates(self) -> Tensor:
+        self._coordinates = self._sites().coordinates.clone()  # so that writing to it cannot spoil the map
+        return self._coordinates
+
+    @property
+    def dimension(self) -> int:
+        """D, the number of spatial axes."""
+        return self._manager.D
+
+    F, C, D = features, coordinates, dimension
+
+    def _replace_features(self, features: Tensor) -> None:
+        require_tensor(features, "_F")
+        if features.dim() != 2 or features.shape[0] != len(self):
+            raise ValueError(f"_F has shape {list(features.shape)}, expected [{len(self)}, C]")
+        require_same_device(features, "_F", self._features, "the features that it replaces")
+        self._features = features
+
+    # Code written for MinkowskiEngine reads these, and replaces the features by assigning to the first.
+    _F, _C = property(operator.attrgetter("_features"), _replace_features), coordinates
+
+    @property
+    def tensor_stride(self) -> list[int]:
+        """The distance between neighbouring cells, along each of the D axes."""
+        return self._key.get_tensor_stride()
+
+    @property
+    def coordinate_manager(self) -> CoordinateManager:
+        """The manager that holds the coordinates."""
+        return self._manager
+
+    @property
+    def coordinate_map_key(self) -> CoordinateMapKey:
+        """The name of the coordinates in their manager. Tensors with one key have one row order."""
+        return self._key
+
+    coordinate_key = coordinate_map_key
+
+    @property
+    def shape(self) -> torch.Size:
+        """The features' ``[N, C]``."""
+        return self._features.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The features' dtype."""
+        return self._features.dtype
+
+    @property
+    def device(self) -> torch.device:
+        """The device of the features and coordinates."""
+        return self._features.device
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether the features need a gradient."""
+        return self._features.requires_grad
+
+    def size(self, dim: int | None = None) -> Any:
+        """`shape`, or one entry of it."""
+        return self._features.shape if dim is None else self._features.shape[dim]
+
+    def __len__(self) -> int:
+        return self._features.shape[0]
+
+    def __repr__(self) -> str:
+        lines = f"coordinates={self.C}", f"features={self._features}", f"key={self._key}", f"D={self.D}"
+        return f"{type(self).__name__}(\n  " + "\n  ".join(lines) + ")"
+
+    # These change this object, and return it.
+
+    def _holding(self: Kind, features: Tensor) -> Kind:
+        self._features = features
+        return self
+
+    def requires_grad_(self: Kind, requires_grad: bool = True) -> Kind:
+        """Sets whether the features need a gradient, and returns this object."""
+        return self._holding(self._features.requires_grad_(requires_grad))
+
+    def half(self: Kind) -> Kind:
+        """Casts the features to float16, in this object, and returns it."""
+        return self._holding(self._features.half())
+
+    def bfloat16(self: Kind) -> Kind:
+        """Casts the features to bfloat16, in this object, and returns it."""
+        return self._holding(self._features.bfloat16())
+
+    def float(self: Kind) -> Kind:
+        """Casts the features to float32, in this object, and returns it."""
+        return self._holding(self._features.float())
+
+    def double(self: Kind) -> Kind:
+        """Casts the features to float64, in this object, and returns it."""
+        return self._holding(self._features.double())
+
+    def detach(self: Kind) -> Kind:
+        """Detaches the features, in this object, and returns it."""
+        return self._holding(self._features.detach())
+
+    # Samples
+
+    @property
+    @eager
+    def decomposition_permutations(self) -> list[Tensor]:
+        """The rows of each batch index, from 0 to the largest that was inserted."""
+        return self._sites().samples.copies()
+
+    @property
+    def decomposed_coordinates(self) -> list[Tensor]:
+        """Each sample's ``[Ni, D]`` coordinates, without the batch column."""
+        return self._split(self.C[:, 1:])
+
+    @property
+    def decomposed_features(self) -> list[Tensor]:
+        """Each sample's ``[Ni, C]`` features."""
+        return self._split(self._features)
+
+    @property
+    def decomposed_coordinates_and_features(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The lists `decomposed_coordinates` and `decomposed_features`."""
+        return self.decomposed_coordinates, self.decomposed_features
+
+    def coordinates_at(self, batch_index: int) -> Tensor:
+        """One sample's ``[Ni, D]`` coordinates, without the batch column."""
+        return self.C[:, 1:].index_select(0, self._rows_at(batch_index))
+
+    def features_at(self, batch_index: int) -> Tensor:
+        """One sample's ``[Ni, C]`` features."""
+        return self._features.index_select(0, self._rows_at(batch_index))
+
+    def coordinates_and_features_at(self, batch_index: int) -> tuple[Tensor, Tensor]:
+        """One sample's ``[Ni, D]`` coordinates and ``[Ni, C]`` features."""
+        return self.coordinates_at(batch_index), self.features_at(batch_index)
+
+    @eager
+    def _rows_at(self, batch_index: int) -> Tensor:
+        rows, sizes, starts = self._sites().samples
+        if not -len(sizes) <= batch_index < len(sizes):
+            raise IndexError(f"batch_index is {batch_index}, expected one below {len(sizes)}")
+        return rows.narrow(0, starts[batch_index], sizes[batch_index])
+
+    @eager
+    def _split(self, matrix: Tensor) -> list[Tensor]:
+        samples = self._sites().samples
+        return samples.split(matrix.index_select(0, samples.rows))
+
+    # Arithmetic
+
+    def _require_same_sites(self, other: TensorBase) -> None:
+        if other._KIND is not self._KIND:
+            raise ValueError(f"got a {type(self).__name__} and a {type(other).__name__}, expected two of one kind")
+        self._require_same_manager(other)
+        if other._key is not self._key and other._key != self._key:
+            raise ValueError(f"the keys {self._key} and {other._key} differ, expected the same coordinates")
+
+    def _require_same_manager(self, other: TensorBase) -> None:
+        if other._manager is not self._manager:
+            raise ValueError(
+                "the tensors have different coordinate managers: build one with the other's coordinate_manager"
+            )
+
+    def _operand(self, other: Any) -> Any:
+        """What to combine with the features, or None if `other` is not something that we know."""
+        if isinstance(other, TensorBase):
+            self._require_same_sites(other)
+            other = other._features
+        elif not isinstance(other, Tensor):
+            return other if isinstance(other, numbers.Number) else None
+        if other.shape != self._features.shape:
+            rows, channels = self._features.shape
+            other_rows, other_channels = (1, 1, *other.shape)[-2:]
+            if other.dim() > 2 or other_rows not in (1, rows) or not broadcasts(channels, other_channels):
+                raise ValueError(f"cannot broadcast shape {list(other.shape)} against features of {[rows, channels]}")
+        return other
+
+    def _combine(self: Kind, op: Operator, other: Any) -> Kind:
+        operand = self._operand(other)
+        return NotImplemented if operand is None else self._like(op(self._features, operand))
+
+    def _combine_reflected(self: Kind, op: Operator, other: Any) -> Kind:
+        operand = self._operand(other)
+        return NotImplemented if operand is None else self._like(op(operand, self._features))
+
+    def _combine_in_place(self: Kind, op: Operator, other: Any) -> Kind:
+        operand = self._operand(other)
+        if operand is None:
+            return NotImplemented
+        if self._features.shape[1] == 1 and isinstance(operand, Tensor) and operand.shape[-1:] not in ((), (1,)):
+            raise ValueError(f"cannot write {operand.shape[-1]} channels into features that have 1")
+        op(self._features, operand)
+        return self
+
+    def __add__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.add, other)
+
+    def __sub__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.sub, other)
+
+    def __mul__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.mul, other)
+
+    def __truediv__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.truediv, other)
+
+    def __pow__(self: Kind, other: Any) -> Kind:
+        return self._combine(operator.pow, other)
+
+    def __radd__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.add, other)
+
+    def __rsub__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.sub, other)
+
+    def __rmul__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.mul, other)
+
+    def __rtruediv__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.truediv, other)
+
+    def __rpow__(self: Kind, other: Any) -> Kind:
+        return self._combine_reflected(operator.pow, other)
+
+    def __iadd__(self: Kind, other: Any) -> Kind:
+        return self._combine_in_place(operator.iadd, other)
+
+    def __isub__(self: Kind, other: Any) -> Kind:
+        return self._combine_in_place(operator.isub, other)
+
+    def __imul__(self: Kind, other: Any) -> Kind:
+        return self._combine_in_place(operator.imul, other)
+
+    def __neg__(self: Kind) -> Kind:
+        return self._like(-self._features)
+
+    # Copies
+
+    @eager
+    def to(self: Kind, *args: Any, **kwargs: Any) -> Kind:
+        """As `Tensor.to`, in a new object. On another device it has a copy of the manager, with the same keys."""
+        features = self._features.to(*args, **kwargs)
+        state = {**self.__getstate__(), "features": features}
+        if features.device != self.device:
+            state["manager"] = self._manager._to(features.device)
+            state = _moved(state, features.device)
+        other = object.__new__(type(self))
+        other.__setstate__(state)
+        return other
+
+    def cpu(self: Kind) -> Kind:
+        """`to` the CPU."""
+        return self.to("cpu")
+
+    def cuda(self: Kind, device: torch.device | int | None = None, non_blocking: bool = False) -> Kind:
+        """`to` a GPU, by default the current one."""
+        return self.to("cuda" if device is None else device, non_blocking=non_blocking)
+
+    def pin_memory(self: Kind) -> Kind:
+        """A copy whose features are in pinned memory. A `DataLoader` with `pin_memory=True` calls this."""
+        return copy.copy(self)._holding(self._features.pin_memory())
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = {name: value for name, value in self.__dict__.items() if name not in _NOT_ATTRIBUTES}
+        return {
+            "format": _FORMAT,
+            "features": self._features,
+            "key": self._key,
+            "manager": self._manager,
+            "attributes": {**attributes, "quantization_mode": self.quantization_mode.value},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_format(self, state["format"], _FORMAT)
+        self._features, self._key, self._manager = state["features"], state["key"], state["manager"]
+        self.__dict__.update(state["attributes"])
+        self.quantization_mode = SparseTensorQuantizationMode(self.quantization_mode)
+
+    def __deepcopy__(self: Kind, memo: dict[int, Any]) -> Kind:
+        state = self.__getstate__()
+        if not self._features.is_leaf:  # torch refuses to copy a graph. As in a pickle, the copy is a leaf.
+            state["features"] = self._features.detach().requires_grad_()
+        other = memo[id(self)] = object.__new__(type(self))
+        other.__setstate__(copy.deepcopy(state, memo))
+        return other
+
+
+@outside_inference_mode
+def _moved(value: Any, device: torch.device) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_moved(each, device) for each in value)
+    if type(value) is dict:
+        return {name: _moved(each, device) for name, each in value.items()}
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def broadcasts(channels: int, other_channels: int) -> bool:
+    return channels == other_channels or 1 in (channels, other_channels)
+
+
+def require_tensor_or_field(value: object, name: str = "input") -> None:
+    if not isinstance(value, TensorBase):
+        raise TypeError(f"{name} is a {type(value).__name__}, expected a SparseTensor or a TensorField")
+
+
+def require_channels(input: TensorBase, channels: int) -> None:
+    require_tensor_or_field(input)
+    if input._features.shape[1] != channels:
+        raise ValueError(f"input has {input._features.shape[1]} channels, expected {channels}")

@@ -1,0 +1,90 @@
+"""The steps that the constructors of `SparseTensor` and `TensorField` share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from .._runtime.checks import require_count, require_tensor
+from .base import Sites
+from .enums import SparseTensorOperationMode
+from .keys import CoordinateMapKey
+from .manager import (
+    CoordinateManager,
+    global_coordinate_manager,
+    set_global_coordinate_manager,
+    sparse_tensor_operation_mode,
+)
+
+
+def checked_features(features: Tensor, device: Any) -> Tensor:
+    require_tensor(features, "features")
+    if features.dim() != 2:
+        raise ValueError(f"features has shape {list(features.shape)}, expected [N, C]")
+    require_count(features.shape[0], "rows of features")
+    return features if device is None else features.to(device)
+
+
+def checked_coordinates(coordinates: Tensor, key: object, features: Tensor, device: Any) -> Tensor:
+    require_tensor(coordinates, "coordinates")
+    if key is not None:
+        raise ValueError("got both coordinates and a key, expected one of them")
+    shape = coordinates.shape
+    if len(shape) != 2 or shape[1] < 2 or shape[0] != features.shape[0]:
+        raise ValueError(f"coordinates has shape {list(shape)}, expected [{features.shape[0]}, 1 + D], with D >= 1")
+    require_count(shape[0], "coordinates")
+    if device is not None:
+        return coordinates.to(device)
+    if coordinates.device != features.device:
+        raise RuntimeError(
+            f"coordinates is on {coordinates.device}, expected the same device as features, {features.device}; "
+            "device= moves both"
+        )
+    return coordinates
+
+
+def manager_for(coordinates: Tensor, manager: Any, allocator_type: Any, algorithm: Any) -> CoordinateManager:
+    """The manager to insert `coordinates` in: the given one, the global one, or a new one."""
+    dimension = int(coordinates.shape[1]) - 1
+    if manager is None:
+        shared = sparse_tensor_operation_mode() is SparseTensorOperationMode.SHARE_COORDINATE_MANAGER
+        manager = global_coordinate_manager() if shared else None
+        if manager is None:
+            manager = CoordinateManager(dimension, allocator_type=allocator_type, minkowski_algorithm=algorithm)
+            if shared:
+                set_global_coordinate_manager(manager)
+            return manager
+    _require_manager(manager)
+    if dimension != manager.D:
+        raise ValueError(f"coordinates has {dimension} axes after the batch index, expected its manager's {manager.D}")
+    return manager
+
+
+def checked_key(key: Any, manager: Any) -> tuple[CoordinateMapKey, CoordinateManager]:
+    if key is None or manager is None:
+        raise ValueError("expected either coordinates, or a key together with its coordinate_manager")
+    if not isinstance(key, CoordinateMapKey):
+        raise TypeError(f"the key is a {type(key).__name__}, expected a CoordinateMapKey")
+    _require_manager(manager)
+    return key, manager
+
+
+def _require_manager(manager: object) -> None:
+    if not isinstance(manager, CoordinateManager):
+        raise TypeError(f"coordinate_manager is a {type(manager).__name__}, expected a CoordinateManager")
+
+
+def require_row_each(features: Tensor, sites: Sites) -> None:
+    if features.shape[0] != sites.rows:
+        raise ValueError(f"features has {features.shape[0]} rows, expected one for each of {sites.rows} coordinates")
+    if features.device != sites.coordinates.device:
+        raise RuntimeError(
+            f"features is on {features.device}, expected the device of its coordinates, {sites.coordinates.device}"
+        )
+
+
+def with_requires_grad(features: Tensor, requires_grad: bool | None) -> Tensor:
+    if requires_grad is None or requires_grad == features.requires_grad:
+        return features
+    return features.requires_grad_(requires_grad) if features.is_leaf else features.detach()

@@ -1,0 +1,240 @@
+"""Features on points with float coordinates, which are never merged."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from .._core.arguments import per_axis
+from .._core.cells import cells_at, corners_around, floor_to_int32
+from .._core.groups import Groups, as_floating
+from .._core.maps import Samples, cached
+from .._core.products import sparse_product
+from .._runtime.watchers import constant, eager, outside_tools, running_backward_pass
+from . import construction, tensor
+from .base import TensorBase
+from .containers import container
+from .enums import GPUMemoryAllocatorType, MinkowskiAlgorithm, SparseTensorQuantizationMode
+from .keys import CoordinateMapKey
+from .manager import CoordinateManager
+from .merging import copy_distinct, merge, merging_mode
+
+
+class Points:
+    """The coordinates of a field. `exact` has them as they were given, since float32 does not hold every int32."""
+
+    @outside_tools
+    def __init__(self, given: Tensor) -> None:
+        self.exact = exact = given.detach().clone()
+        self.rows = exact.shape[0]
+        self.coordinates = exact if exact.dtype == torch.float64 else exact.float()
+        self.cache: dict[Any, Any] = {}
+
+    @outside_tools
+    def cells(self, stride: Sequence[int]) -> Tensor:
+        return cells_at(cached(self.cache, "cells", self._unit_cells), stride)
+
+    def _unit_cells(self) -> Tensor:
+        points = self.exact
+        if points.is_floating_point():  # a batch index that is slightly off is still that sample's
+            points = torch.cat([points[:, :1].round(), points[:, 1:]], 1)
+        return floor_to_int32(points, "coordinates")
+
+    @property
+    def batch(self) -> Tensor:
+        return cached(self.cache, "batch", lambda: self.cells(())[:, 0])
+
+    @property
+    def samples(self) -> Samples:
+        return cached(self.cache, "samples", self._find_samples)
+
+    def _find_samples(self) -> Samples:
+        if self.rows and (least := int(self.batch.min())) < 0:
+            raise ValueError(f"a batch index is {least}, expected none below 0")
+        return Samples.of(self.batch)
+
+
+# The points that each manager's field keys name. They go when the manager does.
+_fields: WeakKeyDictionary[CoordinateManager, dict[CoordinateMapKey, Points]] = WeakKeyDictionary()
+
+
+def _insert(manager: CoordinateManager, points: Points, stride: tuple[int, ...]) -> CoordinateMapKey:
+    fields = _fields.setdefault(manager, {})
+    ids = itertools.chain([""], (f"field-{number}" for number in itertools.count(len(fields))))
+    keys = (CoordinateMapKey(stride, each) for each in ids)
+    return next(key for key in keys if fields.setdefault(key, points) is points)
+
+
+@outside_tools
+def _unmerged(x: tensor.SparseTensor) -> tuple[Groups, Points]:
+    sites = x._sites()
+    rows = torch.arange(sites.rows, device=sites.coordinates.device) if x._merged is None else x._merged[1]
+    return Groups(rows, sites.rows), Points(sites.coordinates[rows])
+
+
+@container
+class TensorField(TensorBase):
+    """`features` ``[N, C]`` at float `coordinates` ``[N, 1 + D]``, whose first column is the batch index.
+
+    Give either `coordinates`, or the key of another field with its manager. `quantization_mode` is how `sparse`
+    merges the points of a cell.
+    """
+
+    if TYPE_CHECKING:
+        _points: Points
+    else:  # for `container`
+        features: Tensor
+        coordinate_field_map_key: CoordinateMapKey
+        coordinate_manager: CoordinateManager
+
+    @eager
+    def __init__(
+        self,
+        features: Tensor,
+        coordinates: Tensor | None = None,
+        tensor_stride: int | Sequence[int] | Tensor = 1,
+        coordinate_field_map_key: CoordinateMapKey | None = None,
+        coordinate_manager: CoordinateManager | None = None,
+        quantization_mode: SparseTensorQuantizationMode = SparseTensorQuantizationMode.UNWEIGHTED_AVERAGE,
+        allocator_type: GPUMemoryAllocatorType | None = None,
+        minkowski_algorithm: MinkowskiAlgorithm | None = None,
+        requires_grad: bool | None = None,
+        device: torch.device | str | int | None = None,
+    ) -> None:
+        features = construction.checked_features(features, device)
+        self.quantization_mode = SparseTensorQuantizationMode(quantization_mode)
+        if coordinates is None:
+            self._key, self._manager = construction.checked_key(coordinate_field_map_key, coordinate_manager)
+            if self._key not in _fields.get(self._manager, ()):
+                raise ValueError(f"the manager has no field with the key {self._key}")
+            self._points = _fields[self._manager][self._key]
+            construction.require_row_each(features, self._points)
+        else:
+            coordinates = construction.checked_coordinates(coordinates, coordinate_field_map_key, features, device)
+            stride = per_axis(tensor_stride, int(coordinates.shape[1]) - 1, "tensor_stride", least=0)
+            self._manager = construction.manager_for(
+                coordinates, coordinate_manager, allocator_type, minkowski_algorithm
+            )
+            self._points = Points(constant(coordinates, "coordinates"))
+            self._key = _insert(self._manager, self._points, stride)
+            features = features.clone()
+        self._features = construction.with_requires_grad(features, requires_grad)
+
+    @staticmethod
+    def _of_rows(x: tensor.SparseTensor) -> TensorField:
+        """The rows that `x` was built from, as points with the features that they were merged into."""
+        groups, points = _unmerged(x)
+        self = object.__new__(TensorField)
+        self._features, self._manager = groups.gather(x._features), x._manager
+        self._points = points
+        self._key = _insert(x._manager, self._points, tuple(x.tensor_stride))
+        self.quantization_mode = SparseTensorQuantizationMode.UNWEIGHTED_AVERAGE
+        self._points.cache[x._key] = groups
+        return self
+
+    def _like(self, features: Tensor) -> TensorField:
+        other = TensorBase._like(self, features)
+        other._points, other.quantization_mode = self._points, self.quantization_mode
+        return other
+
+    def _sites(self) -> Points:
+        return self._points
+
+    def _origin(self) -> CoordinateMapKey:
+        return self._manager._origin_of(self._points.batch)
+
+    def _batch_column(self) -> Tensor:
+        return self._points.batch
+
+    @property
+    def coordinate_field_map_key(self) -> CoordinateMapKey:
+        """The name of the points in their manager."""
+        return self._key
+
+    @outside_tools
+    def _find_cells(self, key: CoordinateMapKey) -> Groups:
+        sites = self._manager._map(key)
+        return Groups(sites.find(self._points.cells(key.get_tensor_stride())), sites.rows)
+
+    @eager
+    def _cells_in(self, key: CoordinateMapKey) -> Groups:
+        """The points, grouped by their rows in a map that has a cell for each."""
+
+        def find() -> Groups:
+            groups = self._find_cells(key)
+            missing = int((groups.index < 0).sum())
+            if missing:
+                raise ValueError(f"{missing} points of the field lie in no cell of the map {key}")
+            return groups
+
+        return cached(self._points.cache, key, find)
+
+    def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> Tensor:
+        """Each point's row in a map: the cell that holds it, at the map's stride."""
+        return self._cells_in(sparse_tensor_map_key).index.to(torch.int64, copy=True)
+
+    def _new_map(
+        self, name: str, coordinates: Tensor, stride: tuple[int, ...]
+    ) -> tuple[CoordinateMapKey, Tensor | None, Tensor | None]:
+        """Inserts a map of these points. A checkpointed function that runs again in backward gets the map of its
+        first run, or its transposed layers would land on one map and its skips on another."""
+        earlier = self._points.cache.setdefault((name, stride), [])
+        if len(earlier) == 1 and running_backward_pass() >= 0:
+            return earlier[0]
+        made = self._manager._insert(coordinates, stride)
+        earlier.append(made)
+        return made
+
+    @eager
+    def sparse(
+        self,
+        tensor_stride: int | Sequence[int] | Tensor = 1,
+        coordinate_map_key: CoordinateMapKey | None = None,
+        quantization_mode: SparseTensorQuantizationMode | None = None,
+    ) -> tensor.SparseTensor:
+        """Merges the points of each cell, on a new map or on the given one. In a given map, a cell without points is
+        0, and points without a cell are left out."""
+        mode = merging_mode(self.quantization_mode if quantization_mode is None else quantization_mode)
+        if coordinate_map_key is not None:
+            key, manager = construction.checked_key(coordinate_map_key, self._manager)
+            return tensor.SparseTensor._on(merge(self._features, mode, self._find_cells(key)), key, manager)
+        stride = per_axis(tensor_stride, self.D, "tensor_stride")
+        key, first_rows, inverse = self._new_map("cells", self._points.cells(stride), stride)
+        if first_rows is None or inverse is None:
+            return tensor.SparseTensor._on(copy_distinct(self._features, mode), key, self._manager)
+        groups = self._points.cache[key] = Groups(inverse, len(first_rows))
+        return tensor.SparseTensor._on(merge(self._features, mode, groups, first_rows), key, self._manager)
+
+    @eager
+    def splat(self) -> tensor.SparseTensor:
+        """Spreads each point's features over the ``2^D`` corners of its cell at stride 1: interpolation's transpose."""
+        features = as_floating(self._features)
+        key, rows, weights = self._corners(features.dtype)
+        features = sparse_product(features, rows, None, weights, self._manager._map(key).rows)
+        return tensor.SparseTensor._on(features, key, self._manager)
+
+    @outside_tools
+    def _corners(self, dtype: torch.dtype) -> tuple[CoordinateMapKey, Tensor, Tensor]:
+        """A new map of the corners, and each point's ``[N, 2^D]`` rows there and weights."""
+        stride = (1,) * self.D
+        corners, weights, fits = corners_around(self._points.exact, stride, dtype)
+        if not fits.all():
+            raise ValueError("the field has coordinates that are not finite, or whose corners int32 cannot hold")
+        key, _, rows = self._new_map("corners", corners, stride)
+        rows = torch.arange(len(corners), device=corners.device) if rows is None else rows
+        return key, rows.view(weights.shape), weights
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "points": self._points.exact}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        fields = _fields.setdefault(self._manager, {})
+        if self._key not in fields:
+            fields[self._key] = Points(state["points"])
+        self._points = fields[self._key]

@@ -1,0 +1,138 @@
+"""From point clouds to voxels, as a dataset does before it batches them. Nothing here touches CUDA unless asked."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._core.cells import floor_to_int32
+from .._core.map_ops import distinct_rows
+from .._runtime.checks import require_count
+
+Array = Tensor | NDArray[Any]
+
+
+def as_tensor(array: object, name: str) -> Tensor:
+    if isinstance(array, Tensor):
+        return array
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"{name} is a {type(array).__name__}, expected a torch.Tensor or a NumPy array")
+    # torch takes neither negative strides, nor another byte order, nor (without a warning) read-only memory.
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def as_matrix(array: object, name: str) -> Tensor:
+    matrix = as_tensor(array, name)
+    if matrix.dim() != 2 or matrix.shape[1] == 0:
+        raise ValueError(f"{name} has shape {list(matrix.shape)}, expected [N, D]")
+    require_count(matrix.shape[0], f"rows of {name}")
+    return matrix
+
+
+def _voxels(points: Tensor, size: Any) -> Tensor:
+    if size is not None:
+        sizes = torch.as_tensor(size, dtype=torch.float64, device="cpu").reshape(-1)
+        if len(sizes) not in (1, points.shape[1]) or not (sizes.isfinite() & (sizes > 0)).all():
+            raise ValueError(f"quantization_size is {size}, expected a positive number, or {points.shape[1]} of them")
+        # By a tensor with an axis, since CUDA would multiply by a lone number's reciprocal, which rounds otherwise.
+        points = points / sizes.to(points.device, points.dtype if points.is_floating_point() else torch.float64)
+    return floor_to_int32(points, "coordinates")
+
+
+def _agreed_labels(labels: Tensor, ignore_label: int, first_rows: Tensor, inverse: Tensor) -> Tensor:
+    """Each voxel's label, or `ignore_label` where its points disagree."""
+    if not labels.is_floating_point():
+        held = torch.iinfo(labels.dtype) if labels.dtype.is_signed or labels.dtype == torch.uint8 else None
+        labels = labels if held and held.min <= ignore_label <= held.max else labels.long()
+    firsts = labels[first_rows]
+    differing = (labels != firsts[inverse]).nonzero(as_tuple=True)
+    firsts[(inverse[differing[0]], *differing[1:])] = ignore_label
+    return firsts
+
+
+def sparse_quantize(
+    coordinates: Array,
+    features: Array | None = None,
+    labels: Array | None = None,
+    ignore_label: int = -100,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_maps_only: bool = False,
+    quantization_size: Any = None,
+    device: torch.device | str | int = "cpu",
+) -> Any:
+    """Keeps the first point of each voxel ``floor(coordinates / quantization_size)``, in order.
+
+    It returns what was given or asked for, of coordinates, features, labels, ``unique_index`` and
+    ``inverse_mapping``; one result alone is not a tuple. A voxel whose labels disagree gets `ignore_label`. Features
+    keep their type. The rest are tensors on `device`, except that NumPy coordinates with labels give int32 arrays.
+
+    `coordinates` is ``[N, D]``, and `features` and `labels` have N rows. For M voxels, the results have M rows, except
+    that ``inverse_mapping`` is ``[N]``.
+    """
+    points = as_matrix(coordinates, "coordinates")
+    for array, name in ((features, "features"), (labels, "labels")):
+        if array is not None and not isinstance(array, Tensor | np.ndarray):
+            raise TypeError(f"{name} is a {type(array).__name__}, expected a torch.Tensor or a NumPy array")
+        if array is not None and tuple(array.shape[:1]) != (len(points),):
+            raise ValueError(f"{name} has shape {list(array.shape)}, expected a row for each of {len(points)} points")
+    voxels = _voxels(points.to(device), quantization_size)
+    first_rows, inverse = distinct_rows(voxels)
+
+    def given(result: Tensor) -> Array:
+        in_numpy = labels is not None and isinstance(coordinates, np.ndarray)
+        return floor_to_int32(result, "labels").cpu().numpy() if in_numpy else result
+
+    results: list[Array] = []
+    if not return_maps_only:
+        results.append(given(voxels[first_rows]))
+        if features is not None:
+            results.append(
+                features[first_rows.to(features.device) if isinstance(features, Tensor) else first_rows.cpu().numpy()]
+            )
+        if labels is not None:
+            results.append(
+                given(_agreed_labels(as_tensor(labels, "labels").to(device), ignore_label, first_rows, inverse))
+            )
+    if return_index or return_maps_only:
+        results.append(given(first_rows))
+    if return_inverse:
+        results.append(given(inverse))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def unique_coordinate_map(coordinates: Array, tensor_stride: Any = 1) -> tuple[Tensor, Tensor]:
+    """For ``[N, D]`` coordinates: the first row of each distinct one ``[M]``, in order, and each row's place among
+    those ``[N]``. The stride changes nothing."""
+    return distinct_rows(floor_to_int32(as_matrix(coordinates, "coordinates"), "coordinates"))
+
+
+def _as_integers(arr: Any) -> NDArray[Any]:
+    array = np.asarray(arr)
+    if array.ndim != 2:
+        raise ValueError(f"arr has shape {list(array.shape)}, expected [N, D]")
+    return array if array.dtype == np.uint64 else array.astype(np.int64)
+
+
+def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
+    """The 64-bit FNV-1 hashes ``[N]`` of the rows of ``[N, D]``, taking a column at a time."""
+    array = _as_integers(arr).astype(np.uint64)
+    hashes = np.full(len(array), 14695981039346656037, np.uint64)
+    for column in array.T:
+        hashes = hashes * np.uint64(1099511628211) ^ column
+    return hashes
+
+
+def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
+    """The C-order indices ``[N]`` of the rows of ``[N, D]`` in their bounding box."""
+    array = _as_integers(arr)
+    hashes = np.zeros(len(array), np.uint64)
+    if len(array):
+        offsets = (array - array.min(0)).astype(np.uint64)
+        for column, size in zip(offsets.T, offsets.max(0) + np.uint64(1), strict=True):
+            hashes = hashes * size + column
+    return hashes

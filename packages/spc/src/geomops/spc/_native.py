@@ -1,1 +1,0 @@
-../../../shared_cuda/unbuilt.py

@@ -1,0 +1,314 @@
+"""The one place that decides whether any of torch's tools is watching a call, and that steps out of their sight.
+
+torch has no public way to ask most of these questions, so every use of its private names is here too. Each has a
+fallback, for a release that drops it, which is slower or refuses more but gives no wrong result.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import Function, forward_ad
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _private(path: str, fallback: Any) -> Any:
+    """``"module:attribute.attribute"``, if this torch has it."""
+    module, _, attributes = path.partition(":")
+    try:
+        return functools.reduce(getattr, attributes.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError):
+        return fallback
+
+
+def _always(*_: object) -> bool:
+    return True
+
+
+def _nothing(*_: object) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+# Who is watching
+
+is_jit_tracing = _private("torch:_C._is_tracing", _private("torch.jit:is_tracing", _always))
+is_profiling = _private("torch:_C._autograd._profiler_enabled", _always)
+_is_transforming = _private("torch:_C._are_functorch_transforms_active", _always)
+_is_wrapped = _private("torch:_C._dispatch_isTensorSubclassLike", _always)  # true under any dispatch mode, too
+_is_lazy_zero = _private("torch:Tensor._is_zerotensor", _always)
+_dispatch_modes = _private("torch:_C._len_torch_dispatch_stack", _always)
+_has_function_modes = _private("torch:_C._is_torch_function_mode_enabled", _always)
+_frame_compiler = _private("torch:_C._dynamo.eval_frame.get_eval_frame_callback", _always)
+_HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
+_global_hooks = [_private(f"torch.nn.modules.module:_global_{name}", True) for name in _HOOKS]
+
+
+def in_forward_mode() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_intercepted(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether a call on these tensors must go through the dispatcher to be right: under a compiler, tracer, transform
+    or mode, or for a tensor whose memory does not hold its values. A profiler only looks on, and does not count."""
+    if is_compiling() or has_torch_function(tensors) or is_jit_tracing() or _is_transforming() or in_forward_mode():
+        return True
+    for tensor in tensors:
+        if tensor is not None and (_is_wrapped(tensor) or tensor.is_neg() or _is_lazy_zero(tensor)):
+            return True
+    return False
+
+
+def needs_gradient(tensor: Tensor) -> bool:
+    """A trace must come out the same in either grad mode, so there the answer is always yes."""
+    return (tensor.requires_grad and torch.is_grad_enabled()) or is_jit_tracing()
+
+
+def may_need_gradient(tensor: Tensor) -> bool:
+    """For a call whose backward cannot do without the answer. Under ``vmap`` a tensor does not show its need."""
+    return (tensor.requires_grad and torch.is_grad_enabled()) or is_intercepted((tensor,))
+
+
+def is_plain(module: Any, kind: type[nn.Module]) -> bool:
+    """Whether calling `module` does nothing but run ``kind.forward``, so that nobody would miss the call."""
+    if type(module) is not kind:
+        return False
+    own = module.__dict__
+    try:
+        hooked = own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]
+        return not (hooked or own["_backward_pre_hooks"] or "forward" in own)
+    except KeyError:
+        return False
+
+
+def has_global_hooks() -> bool:
+    """Whether there is a hook on all modules."""
+    return any(_global_hooks)
+
+
+# Stepping out of sight
+
+# The public form imports the whole compiler at once, which takes seconds.
+_hide_from_compiler = _private("torch:_disable_dynamo", torch.compiler.disable)
+
+
+def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`torch.compiler.disable`, at a cost only while a compiled function is running."""
+
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        # All functions share the code of `call`, which would otherwise be compiled again for each, to no purpose.
+        _private("torch._dynamo.eval_frame:skip_code", _nothing)(code)
+        return function(*args, **kwargs)
+
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        # After a graph break, code runs as plain Python while the compiler waits for the next frame.
+        if torch.compiler.is_compiling() or _frame_compiler():
+            return hidden(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    hidden, code = _hide_from_compiler(run), call.__code__
+    return functools.wraps(function)(call)
+
+
+def outside_inference_mode(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that makes tensors to keep: a later training step could not save inference tensors."""
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if is_compiling() or not torch.is_inference_mode_enabled():
+            return function(*args, **kwargs)
+        with torch.inference_mode(False):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def outside_tools(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that reads coordinates, or builds from them what a cache will keep. It runs eagerly, outside
+    inference mode, tracers and transforms, so that its results are ordinary tensors, which a trace holds as constants.
+    A user's tensor must pass through `constant` first."""
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if not (_has_tools() or torch.is_inference_mode_enabled()):
+            return function(*args, **kwargs)
+        with _tracers_paused() if _has_tools() else _nothing(), torch.inference_mode(False):
+            return function(*args, **kwargs)
+
+    return eager(call)
+
+
+def _has_tools() -> bool:
+    return bool(is_jit_tracing() or _is_transforming() or _dispatch_modes() or _has_function_modes())
+
+
+def _proxy_mode() -> Any:
+    return _private("torch.fx.experimental.proxy_tensor:get_proxy_mode", lambda: None)()
+
+
+@contextlib.contextmanager
+def _tracers_paused() -> Iterator[None]:
+    """Modes that record no program, such as a counter of operations, go on seeing every op."""
+    with contextlib.ExitStack() as stack:
+        if is_jit_tracing():
+            set_state = _private("torch:_C._set_tracing_state", _nothing)
+            stack.callback(set_state, _private("torch:_C._get_tracing_state", _nothing)())
+            set_state(None)
+        if _is_transforming():
+            clear = _private("torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack", _nothing)
+            stack.enter_context(clear())
+        if _proxy_mode() or _private("torch._guards:active_fake_mode", _always)():
+            stack.enter_context(_private("torch.utils._python_dispatch:_disable_current_modes", _nothing)())
+            stack.enter_context(_private("torch:_C.DisableTorchFunction", _nothing)())
+        yield
+
+
+# Values that Python must know
+
+
+def _reaches(start: Any, is_input: Callable[[Any], bool], sources: Callable[[Any], Any]) -> bool:
+    """Whether a value in a graph is computed from one of the graph's inputs."""
+    waiting, seen = [start], {start}
+    while waiting:
+        if is_input(value := waiting.pop()):
+            return True
+        waiting += (new := set(sources(value)) - seen)
+        seen |= new
+    return False
+
+
+def _comes_from_a_traced_input(tensor: Tensor) -> bool:
+    if is_jit_tracing():
+        value_of = _private("torch:_C._get_value_trace", None)
+        return value_of is None or _reaches(
+            value_of(tensor.detach()),
+            lambda value: value.node().kind() == "prim::Param" and isinstance(value.type(), torch.TensorType),
+            lambda value: value.node().inputs(),
+        )
+    if mode := _proxy_mode():
+        slot_of = _private("torch.fx.experimental.proxy_tensor:get_proxy_slot", None)
+        if slot_of is None:
+            return True
+        slot = slot_of(tensor, mode.tracer, None)
+        return slot is not None and _reaches(
+            slot.proxy.node, lambda node: node.op == "placeholder", lambda node: node.all_input_nodes
+        )
+    return False
+
+
+def _unwrapped(tensor: Tensor) -> Tensor | None:
+    """The ordinary tensor that holds its values, or None if they are not known or not fixed."""
+    functorch = _private("torch:_C._functorch", None)
+    while functorch and functorch.is_functorch_wrapped_tensor(tensor):
+        if functorch.is_batchedtensor(tensor):
+            return None
+        if functorch.is_functionaltensor(tensor):
+            _private("torch:_sync", _nothing)(tensor)
+        tensor = functorch.get_unwrapped(tensor)
+    is_fake = _private("torch._subclasses.fake_tensor:is_fake", _always)
+    return None if tensor.is_meta or is_fake(tensor) or _comes_from_a_traced_input(tensor) else tensor
+
+
+def is_constant(tensor: Tensor) -> bool:
+    """Whether a tensor has values now, and will have the same ones when a trace of this call is run."""
+    return not is_intercepted((tensor,)) or (not is_compiling() and _unwrapped(tensor) is not None)
+
+
+def is_ordinary(tensor: Tensor) -> bool:
+    """Whether it is a constant and belongs to no transform, so that what is built from it may be kept."""
+    return not is_intercepted((tensor,)) or (not is_compiling() and _unwrapped(tensor) is tensor)
+
+
+def constant(tensor: Tensor, name: str) -> Tensor:
+    """A tensor whose values decide what Python does next, for use `outside_tools`. No trace could follow that."""
+    return _checked_constant(tensor, name) if is_intercepted((tensor,)) else tensor
+
+
+@eager
+def _checked_constant(tensor: Tensor, name: str) -> Tensor:
+    plain = _unwrapped(tensor)
+    if plain is None:
+        raise RuntimeError(
+            f"the values of {name} are needed now, so tracing, export, vmap and fake or meta tensors cannot follow "
+            "this call. Make it beforehand and keep its result, or use torch.compile, which runs it eagerly"
+        )
+    return plain
+
+
+_to_list = outside_tools(Tensor.tolist)
+
+
+def host_values(tensor: Tensor, name: str) -> Any:
+    """``tensor.tolist()``, unless a trace would hold on to the values where it should not."""
+    return _to_list(_checked_constant(tensor, name)) if is_intercepted((tensor,)) else tensor.tolist()
+
+
+# What autograd kernels need
+
+_below_autograd = _private("torch:_C._AutoDispatchBelowAutograd", None)
+_one_level_functions = _private("torch._functorch.utils:enable_single_level_autograd_function", _nothing)
+_set_forward_mode = _private("torch.autograd.forward_ad:_set_fwd_grad_enabled", _nothing)
+
+
+def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
+    """Calls a registered op, passing over its autograd kernel."""
+    if _below_autograd:
+        with _below_autograd():
+            return op(*args)
+    with torch.inference_mode():
+        results = op(*args)
+    return results.clone() if isinstance(results, Tensor) else tuple(each.clone() for each in results)
+
+
+def bare_apply(function: type[Function]) -> Callable[..., Any]:
+    """`Function.apply` without its Python wrapper, which costs as much as a launch and serves only `torch.func`."""
+    return getattr(super(Function, function), "apply", function.apply)
+
+
+def apply_at_this_level(apply: Callable[..., Result], *args: Any) -> Result:
+    """Calls a `bare_apply` from an op's autograd kernel, which `torch.func` enters once for each of its transforms."""
+    with _one_level_functions() if _is_transforming() else _nothing():
+        return apply(*args)
+
+
+def pass_to_lower_levels(op: Callable[..., Any], *args: Any) -> Any:
+    """Calls the op from such a Function's forward. Outer transforms must still be able to record it."""
+    with torch.enable_grad(), _set_forward_mode(True):
+        return below_autograd(op, *args)
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+# The rest
+
+# The number of the backward pass that is running, or -1.
+running_backward_pass = _private("torch:_C._current_graph_task_id", lambda: -1)
+register_pytree_node = _private("torch.utils._pytree:register_pytree_node", _nothing)
+
+
+def _public_precision(*_: str) -> str:
+    # Reading allow_tf32 raises once a user has set fp32_precision, which older releases lack.
+    matmul = torch.backends.cuda.matmul
+    if hasattr(torch.backends, "fp32_precision"):
+        return matmul.fp32_precision
+    return "tf32" if matmul.allow_tf32 else "ieee"
+
+
+# The function behind the public attribute, which takes half as long as a launch to reach it.
+_precision = _private("torch:_C._get_fp32_precision_getter", _public_precision)
+
+
+def takes_tf32(input: Tensor) -> bool:
+    """Whether the user allows matrix products of this tensor to round to TF32."""
+    return input.dtype is torch.float32 and input.is_cuda and _precision("cuda", "matmul") == "tf32"

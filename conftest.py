@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,10 @@ import pytest
 import torch
 
 TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 1e-5, torch.float64: 1e-12}
+
+# NVIDIA's containers allow TF32 by this variable. The tests expect float32 unless they ask for less, in any process.
+if os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None):
+    torch.set_float32_matmul_precision("highest")
 
 
 @pytest.fixture(autouse=True)
@@ -112,8 +117,8 @@ def load_module():
 
 
 @pytest.fixture(scope="session")
-def extension(load_module):
+def building(load_module):
     """The build helper."""
     for tool in ("ninja", "pybind11", "setuptools"):
         pytest.importorskip(tool)
-    return load_module("shared_extension", Path(__file__).parent / "shared_python" / "extension.py")
+    return load_module("building", Path(__file__).parent / "shared_python" / "building" / "__init__.py")

@@ -40,12 +40,15 @@ EXAMPLE_LIBRARIES = ["matplotlib", "plyfile", "tqdm"]
 LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5", "nox"]
 
 COMPILE = """\
-import ctypes, pathlib, runpy, sys
-module = runpy.run_path("shared_python/extension.py")["build"](*map(pathlib.Path, sys.argv[1:]))
+import ctypes, pathlib, shutil, sys
+sys.path.insert(0, "shared_python")
+module = __import__("building").build(*map(pathlib.Path, sys.argv[1:3]))
 """
 # Loading the module finds the undefined symbols that linking a shared library lets through.
 COMPILE_AND_LOAD = COMPILE + "ctypes.CDLL(str(module))"
+COMPILE_AND_COPY = COMPILE + "shutil.copy(module, sys.argv[3])"
 
+OLDER_CHIPS = ["8.0+PTX", "7.5+PTX"]
 KERNEL_PATHS = ROOT / "tests_integration" / "kernel_paths.py"
 
 
@@ -94,13 +97,24 @@ class Environment:
         for package in packages:
             self.python("-m", "build", "--no-isolation", "--outdir", folder, f"packages/{package}", *options)
 
+    def build_apart(self, folder: Path, packages: list[str], how: str) -> Path:
+        """Builds into a copy of the packages, for PYTHONPATH, and leaves the other sessions' builds alone."""
+        copy, built = folder / "packages", shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
+        shutil.rmtree(copy, ignore_errors=True)
+        for package in PACKAGES:
+            shutil.copytree(ROOT / "packages" / package / "src", copy, ignore=built, dirs_exist_ok=True)
+        for package in packages:
+            folders = [ROOT / "packages" / package / "csrc", folder / "objects" / package, copy / "geomops" / package]
+            self.python("-c", COMPILE_AND_COPY, *folders, label=f"Compiling geomops-{package} {how}")
+        return copy
+
     def pytest(self, *arguments: str | Path) -> None:
         # Workers share the cores, where OpenMP threads that spin while idle would starve each other.
         self.variables["OMP_WAIT_POLICY"] = "PASSIVE"
         self.python("-m", "pytest", "--numprocesses=auto", "--maxprocesses=8", *arguments)
 
     def provide_nvcc(self) -> None:
-        """Installs the compiler unless shared_python/extension.py will find one."""
+        """Installs the compiler unless the build will find one."""
         home = os.environ.get("CUDA_HOME")
         if any(map(shutil.which, [f"{home}/bin/nvcc" if home else "nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"])):
             return
@@ -114,11 +128,13 @@ class Environment:
 
 def prepare(session: nox.Session, *extras: str, builds: bool = True) -> Environment:
     """Creates or completes the shared environment."""
+    if sys.platform == "win32":
+        session.error("geomops does not build on native Windows: run this inside WSL 2 (`wsl --install`)")
     if sys.version_info < (3, 10):  # noqa: UP036
         session.error(f"geomops needs Python 3.10 or later, and nox runs on {sys.version.split()[0]}")
     if builds and not os.environ.get("CXX") and not shutil.which("c++"):
         session.error("No C++ compiler was found: install one (on Debian or Ubuntu, apt-get install g++), or set CXX")
-    if builds and not Path(sysconfig.get_path("include"), "Python.h").exists():
+    if builds and not Path(sysconfig.get_path("include", scheme="posix_prefix"), "Python.h").exists():
         session.error("Python's headers are missing: install them (on Debian or Ubuntu, apt-get install python3-dev)")
     driver = gpu_driver()
     gpu = driver is not None and driver >= OLDEST_DRIVER
@@ -234,6 +250,20 @@ def cuda(session: nox.Session) -> None:
 
 
 @nox.session
+def older_chips(session: nox.Session) -> None:
+    """Test the code of older chips on a newer GPU, whose driver compiles its PTX: -- [PACKAGE ...] [pytest options]."""
+    chosen, options = split_arguments(session, COMPILED)
+    environment = prepare(session, *TEST_TOOLS)
+    if environment.variables["GEOMOPS_CUDA"] != "1" or not gpu_driver():
+        session.error("This needs an NVIDIA GPU")
+    for chips in OLDER_CHIPS:
+        environment.variables["TORCH_CUDA_ARCH_LIST"] = chips
+        copy = environment.build_apart(ROOT / ".nox" / chips, chosen or COMPILED, f"for {chips}")
+        environment.variables |= {"PYTHONPATH": str(copy), "CUDA_CACHE_MAXSIZE": str(1 << 32)}
+        environment.pytest(*(f"packages/{name}/tests" for name in chosen or COMPILED), "-k", "cuda", *options)
+
+
+@nox.session
 def sanitize(session: nox.Session) -> None:
     """Run every CUDA kernel under compute-sanitizer, which needs a GPU: -- [PACKAGE ...] [--coverage]."""
     chosen, options = split_arguments(session, COMPILED)
@@ -259,17 +289,7 @@ def asan(session: nox.Session) -> None:
     checks = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
     flags = {"CXXFLAGS": f"-O1 -g1 -fno-omit-frame-pointer {checks}", "LDFLAGS": checks}
     environment.variables |= {"GEOMOPS_CUDA": "0", "CUDA_VISIBLE_DEVICES": "", **flags}
-    # These builds go into a copy of the packages, and leave those of the other sessions alone.
-    objects, copy = ROOT / ".nox" / "asan" / "objects", ROOT / ".nox" / "asan" / "packages"
-    shutil.rmtree(copy, ignore_errors=True)
-    built = shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
-    for package in PACKAGES:
-        shutil.copytree(ROOT / "packages" / package / "src", copy, ignore=built, dirs_exist_ok=True)
-    for package in COMPILED:
-        folders = [ROOT / "packages" / package / "csrc", objects / package]
-        environment.python("-c", COMPILE, *folders, label=f"Compiling geomops-{package} with the sanitizers")
-        for module in (objects / package).glob("cpu/_native.*"):
-            shutil.copy(module, copy / "geomops" / package)
+    copy = environment.build_apart(ROOT / ".nox" / "asan", COMPILED, "with the sanitizers")
 
     # Python loads neither library by itself, and without the second, ASan aborts at the first C++ exception.
     compiler = shlex.split(os.environ.get("CXX") or "c++")

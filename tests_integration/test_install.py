@@ -127,7 +127,7 @@ def test_sdist_carries_its_own_shared_code(package, sdist):
         names = {name.partition("/")[2] for name in archive.getnames()}
     headers = {str(file.relative_to(ROOT)) for file in ROOT.glob("shared_cuda/include/**/*.*")}
     kernels = {f"csrc/{file.name}" for file in ROOT.glob(f"packages/{package}/csrc/*.*")}
-    assert headers | kernels | {"LICENSE", "shared_python/extension.py"} <= names
+    assert headers | kernels | {"LICENSE", "shared_python/building/__init__.py"} <= names
 
 
 def test_wheel_holds_its_package_and_nothing_else(package, wheel):
@@ -165,6 +165,27 @@ def test_runs_when_installed_from_its_sdist(package, wheel, install_and_run):
 
 def test_runs_when_installed_from_git(package, git_url, install_and_run):
     install_and_run(package, f"{git_url}#subdirectory=packages/{package}")
+
+
+@pytest.mark.parametrize("editable", [False, True], ids=["wheel", "editable"])
+def test_runs_when_installed_from_a_zip(editable, sources, git_url, install_and_run, tmp_path):
+    """Unpacking leaves a text file for each symlink, as a clone without symlinks does."""
+    run("git", "archive", "--output", tmp_path / "archive.zip", "HEAD", cwd=sources)
+    shutil.unpack_archive(tmp_path / "archive.zip", tmp_path / "unpacked")
+    project = tmp_path / "unpacked" / "packages" / ("graphconv" if editable else "spc")
+    assert (project / "shared_cuda").is_file()
+    if editable:
+        options = ["--no-deps", "--no-build-isolation", "--prefix", tmp_path / "prefix", "--ignore-installed"]
+        run(sys.executable, "-m", "pip", "install", *options, "--editable", project, cwd=tmp_path)
+        report = run(sys.executable, "-m", "geomops.graphconv", cwd=tmp_path, PYTHONPATH=str(project / "src"))
+        assert str(project) in report
+    else:
+        install_and_run("spc", project)
+
+
+def test_every_package_has_the_licence():
+    licences = {file.with_name("LICENSE").read_text() for file in ROOT.glob("packages/*/pyproject.toml")}
+    assert licences == {(ROOT / "LICENSE").read_text()}
 
 
 def test_the_import_name_is_pure_python_and_needs_only_sparsetensor(distributions):

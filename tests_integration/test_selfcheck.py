@@ -92,3 +92,24 @@ def test_an_extension_that_cannot_load_is_named(file, message, tmp_path):
     assert result.returncode == 1
     assert message in result.stderr.splitlines()[-1]
     assert file in result.stderr.splitlines()[-1]
+
+
+def test_a_missing_openmp_library_is_named(run_python):
+    result = run_python("""
+        import importlib.machinery as machinery, torch
+
+        def fail(*_):
+            raise ImportError("libgomp.so.1: cannot open shared object file: No such file or directory")
+
+        machinery.ExtensionFileLoader.create_module = fail
+        import geomops.graphconv
+    """)
+    assert "apt-get install libgomp1" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("package", ["correlation", "sparsetensor", "spc"])
+def test_a_working_build_passes_where_a_container_allows_tf32(package, cuda):
+    variables = {**os.environ, "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
+    command = [sys.executable, "-m", f"geomops.{package}"]
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout

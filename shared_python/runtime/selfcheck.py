@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .watchers import takes_tf32
+
 # As a share of the largest expected value. 16-bit types have kernels of their own, which differ from chip to chip.
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 REINSTALL = "install it again with nvcc on the PATH: GEOMOPS_CUDA=1 pip install --force-reinstall --no-deps"
@@ -48,6 +50,8 @@ def _evaluate(function: Callable[..., Any], inputs: list[Tensor]) -> dict[str, T
 
 def _compare(case: Case, device: str, dtype: torch.dtype) -> None:
     inputs = _converted(case.inputs, device, dtype)
+    # TF32, which NVIDIA's containers allow by default, keeps as many digits as float16.
+    tolerance = TOLERANCES[torch.float16 if any(map(takes_tf32, inputs)) else dtype]
     actual, expected = (
         _evaluate(case.function, inputs),
         _evaluate(case.reference, _converted(inputs, "cpu", torch.double)),
@@ -55,7 +59,7 @@ def _compare(case: Case, device: str, dtype: torch.dtype) -> None:
     for (name, value), wanted in zip(actual.items(), expected.values(), strict=True):
         if value.shape != wanted.shape:
             raise ArithmeticError(f"{name} has shape {list(value.shape)}, expected {list(wanted.shape)}")
-        allowed = TOLERANCES[dtype] * wanted.abs().max().item() if wanted.is_floating_point() else 0
+        allowed = tolerance * wanted.abs().max().item() if wanted.is_floating_point() else 0
         error = (value.cpu() - wanted).abs().max().item()
         if not error <= allowed:
             raise ArithmeticError(f"{name} is off by {error:.3g}, expected at most {allowed:.3g}")

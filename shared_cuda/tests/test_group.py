@@ -83,3 +83,11 @@ def test_a_reduction_merges_every_row_once_and_in_order(probe, sizes, width, dev
     values = torch.randint(2**31, [len(index), width], dtype=torch.int32)
     result = probe.hash_groups(values.to(device), index.to(device), len(sizes))
     assert np.array_equal(result.cpu().numpy(), hashes(values.numpy(), index.numpy(), len(sizes)))
+
+
+@pytest.mark.parametrize("count", [0, 1, 1025, 2**31 - 2**24 - 1, 2**31 - 2**24])
+@pytest.mark.parametrize("parts", [1, 16, 40, 108, 108 * 32, 132 * 32])
+def test_shares_cover_every_item_once_on_any_chip(probe, count, parts):
+    shares = [probe.share_of(count, parts, part, 32) for part in range(parts)]
+    assert [begin for begin, _ in shares] + [count] == [0] + [end for _, end in shares]
+    assert all(0 <= end - begin < count / parts + 32 for begin, end in shares)

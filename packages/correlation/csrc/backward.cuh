@@ -39,11 +39,12 @@ struct BackwardPlan {
 
 template <typename Engine, typename T, typename V>
 union BackwardMemory {
-  static constexpr int kPartners = Engine::Chunk::template kPartners<T, Engine::kColumns>;
-  using Other = Tile<T, Engine::kChannels, 1, kPartners>;
+  using Operand = typename Engine::template Operand<T>;
+  static constexpr int kPartners = Engine::Chunk::template kPartners<Operand, Engine::kColumns>;
+  using Other = Tile<Operand, Engine::kChannels, 1, kPartners>;
   // Plane s has the chunk's shift s for each row of the result. The columns are the result's or, when mirrored,
   // Other's.
-  using Weights = Tile<V, Engine::Chunk::kShifts, Engine::kRows, kPartners>;
+  using Weights = Tile<typename Engine::template Operand<V>, Engine::Chunk::kShifts, Engine::kRows, kPartners>;
 
   struct Stage {
     Other other;
@@ -107,13 +108,13 @@ __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocks)
     return Range{last - g.y.patch + 1, min(rows, last + 1)};
   };
 
-  Loader<typename Memory::Other, Engine::kThreads, Chunk::kAlignment, Planes::kChannels> other(side.other);
-  Loader<typename Memory::Weights, Engine::kThreads, Chunk::kAlignment, Planes::kShifts> weights(side.weights);
+  Loader<T, typename Memory::Other, Engine::kThreads, Chunk::kAlignment, Planes::kChannels> other(side.other);
+  Loader<V, typename Memory::Weights, Engine::kThreads, Chunk::kAlignment, Planes::kShifts> weights(side.weights);
   Step filling{chunks.begin, other_rows.begin}, adding = filling;
   const auto fill = [&](typename Memory::Stage& stage) {
     if (filling.row == other_rows.begin) {
       const Chunk chunk(filling.chunk, g.x.patch, before);
-      const int column = x.first + chunk.offset - chunk.template skew<T>();
+      const int column = x.first + chunk.offset - chunk.template skew<typename Memory::Operand>();
       other.start({side.other.at(n, y, x, first_channel, filling.row, column), {0, channels}, {0, 1}, x.from(column)});
       const V* first = side.weights.at(n, y, x, chunk.first - before, y.first, mirrored ? column : x.first);
       const Range weighted = mirrored ? x.from(column) : Range{0, min(Engine::kColumns, columns)};
@@ -130,7 +131,7 @@ __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocks)
   begin_kernel();
   pipeline(memory.stages, (other_rows.end - other_rows.begin) * (chunks.end - chunks.begin), fill,
            [&](const auto& stage) {
-             const int skew = Chunk(adding.chunk, g.x.patch, before).template skew<T>();
+             const int skew = Chunk(adding.chunk, g.x.patch, before).template skew<typename Memory::Operand>();
              if (busy) engine.add(stage.other, stage.weights, skew);
              adding.advance(other_rows);
            });

@@ -9,7 +9,8 @@ namespace {
 
 using Square = Chunk<9, 1>;
 
-void launch_fma(const Cuda& on, const ProductGradients<float, float>& product) {
+template <typename T, typename V>
+void launch_fma(const Cuda& on, const ProductGradients<T, V>& product) {
   const Geometry& g = product.gradients.of[0].geometry;
   const auto run = [&](auto tiling) { launch_bands<FmaBackward<decltype(tiling)>, kTuringSharedBytes>(on, product); };
   switch (family_of(g)) {
@@ -30,7 +31,11 @@ template <typename T, typename V>
 void launch_mma(const Cuda& on, const ProductGradients<T, V>& product) {
   constexpr int kLine = 128 / sizeof(T);
   const auto run = [&](auto tiling) {
-    launch_bands<MmaBackward<T, decltype(tiling)>, kAmpereSharedBytes>(on, product);
+    using Tiling = decltype(tiling);
+    if constexpr (kHasTuringTiles<T>) {
+      if (is_turing(on)) return launch_bands<MmaBackward<T, TwoStages<Tiling>>, kTuringSharedBytes>(on, product);
+    }
+    launch_bands<MmaBackward<T, Tiling>, kAmpereSharedBytes>(on, product);
   };
   if constexpr (std::is_same_v<T, V>) {
     switch (family_of(product.gradients.of[0].geometry)) {
@@ -52,8 +57,8 @@ void launch_mma(const Cuda& on, const ProductGradients<T, V>& product) {
 
 template <typename T, typename V>
 void multiply_bands(const Cuda& on, const ProductGradients<T, V>& product) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (!product.tf32 || chip(on).compiled_for < 80) return launch_fma(on, product);
+  if constexpr (kHasRegisterTiles<T>) {
+    if (is_turing(on) || (std::is_same_v<T, float> && !product.tf32)) return launch_fma(on, product);
   }
   launch_mma(on, product);
 }

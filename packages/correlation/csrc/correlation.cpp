@@ -68,11 +68,7 @@ Volume<T> pointwise_volume(T* data, const Geometry& g) {
 template <typename T>
 constexpr bool kHasBands = std::is_same_v<Backend, Cpu> || !std::is_same_v<T, double>;
 
-template <typename T>
-bool takes_bands([[maybe_unused]] const Backend& on, const Geometry& g) {
-#ifdef __CUDACC__
-  if (sizeof(T) == 2 && chip(on).compiled_for < 80) return false;
-#endif
+bool takes_bands(const Geometry& g) {
   // Bands compute every pixel, which is wasteful once the windows hold few of them.
   constexpr double kMostPixelsPerTap = 16;
   const double taps = double(g.y.windows) * g.x.windows * g.y.kernel * g.x.kernel;
@@ -83,7 +79,7 @@ template <typename T>
 void run_forward(const Backend& on, const Geometry& geometry, Image<const T> input1, Image<const T> input2,
                  const Tensor& output, bool tf32) {
   if constexpr (kHasBands<T>) {
-    if (takes_bands<T>(on, geometry)) {
+    if (takes_bands(geometry)) {
       if (geometry.is_pointwise()) {
         return multiply_bands(on, Product<T, T>{geometry, input1, input2, volume<T>(output), tf32});
       }
@@ -100,7 +96,7 @@ template <typename T>
 void run_backward(const Backend& on, const Gradients<T>& gradients, bool tf32) {
   const Geometry& geometry = gradients.of[0].geometry;
   if constexpr (kHasBands<T>) {
-    if (takes_bands<T>(on, geometry)) {
+    if (takes_bands(geometry)) {
       const Volume<const T>& grad = gradients.of[0].grad;
       if (geometry.is_pointwise()) return multiply_bands(on, ProductGradients<T, T>{gradients, grad, tf32});
       using V = Wide<T>;

@@ -2,12 +2,26 @@
 #pragma once
 
 #include "geometry.h"
-#include "geomops/core/math.h"
+#include "geomops/core/half.h"
+#include "geomops/core/launch.cuh"
 
 namespace geomops::correlation {
 
-// The shared memory that a block may have: on any chip, on any that has these tensor cores, and on an H100.
+// The shared memory that a block may have: on any chip, from sm_80 on, and on an H100.
 constexpr int kTuringSharedBytes = 64 << 10, kAmpereSharedBytes = 99 << 10, kHopperSharedBytes = 227 << 10;
+
+// sm_75 has tensor cores for float16 alone, and no copies in the background for more than two stages to hide.
+inline bool is_turing(const Cuda& on) { return is_built_for(75) && chip(on).compiled_for < 80; }
+
+template <typename Tiling>
+struct TwoStages : Tiling {
+  static constexpr int kStages = 2;
+};
+
+template <typename T>
+constexpr bool kHasTuringTiles = is_built_for(75) && std::is_same_v<T, Half>;
+template <typename T>
+constexpr bool kHasRegisterTiles = std::is_same_v<T, float> || (is_built_for(75) && std::is_same_v<T, BFloat16>);
 
 enum class Family {
   kSquare,        // 9 x 9 shifts at a time

@@ -1,5 +1,6 @@
-// Register tiles for float32. Shared memory delivers a quarter as many values as the multipliers can use, so each
-// thread works on 4 adjacent pixels at every shift of a chunk, and on several rows, from one window of partners.
+// Register tiles for float32, and for bfloat16 where tensor cores lack it. Shared memory delivers a quarter as many
+// values as the multipliers can use, so each thread works on 4 adjacent pixels at every shift of a chunk, and on
+// several rows, from one window of partners.
 #pragma once
 
 #include "grids.cuh"
@@ -22,6 +23,8 @@ __device__ __forceinline__ void load_quads(float (&values)[N], const float* sour
 // A thread takes 4 pixels, one row of input2, and kRounds vertical shifts.
 template <typename Tiling>
 struct FmaForward : Tiling {
+  template <typename>
+  using Operand = float;  // as shared memory holds it
   using Chunk = typename Tiling::Chunk;
   using Tiling::kRows, Tiling::kColumns, Tiling::kGroup, Tiling::kChannels;
   static constexpr int kRounds = Tiling::kOwn, kLanes = kColumns / kQuad, kThreads = kLanes * kRows * kGroup / kRounds;
@@ -58,10 +61,11 @@ struct FmaForward : Tiling {
   __device__ __forceinline__ void write(Costs& costs, int round, Range partners) const {
 #pragma unroll
     for (int s = 0; s < Chunk::kShifts; ++s) {
-      Quad quad;
+      using V = typename Costs::Element;
+      Vector<V, kQuad> quad;
 #pragma unroll
       for (int e = 0; e < kQuad; ++e) {
-        quad.values[e] = partners.has(column + e + s * Chunk::kStep) ? sums[round][s][e] : 0;
+        quad.values[e] = V(partners.has(column + e + s * Chunk::kStep) ? sums[round][s][e] : 0);
       }
       quad.store(costs.at(part * Chunk::kShifts + s, row, column));
     }
@@ -72,6 +76,8 @@ struct FmaForward : Tiling {
 // share each load of the weights.
 template <typename Tiling>
 struct FmaBackward : Tiling {
+  template <typename>
+  using Operand = float;  // as shared memory holds it
   using Chunk = typename Tiling::Chunk;
   using Tiling::kRows, Tiling::kColumns, Tiling::kChannels, Tiling::kOwn;
   static constexpr int kSharing = 4, kLanes = kColumns / kQuad, kThreads = kLanes * kChannels / kOwn;
@@ -130,10 +136,11 @@ struct FmaBackward : Tiling {
     for (int k = 0; k < kRows * kOwn; ++k) {
       const float (&sum)[kQuad] = sums[k / kOwn][k % kOwn];
       // Adding 0 makes a copy. Sums that were stored as they are would be tied to the register banks of their factors.
-      const Quad quad{sum[0] + 0, sum[1] + 0, sum[2] + 0, sum[3] + 0};
+      using T = typename Result::Element;
+      const Vector<T, kQuad> quad{T(sum[0] + 0), T(sum[1] + 0), T(sum[2] + 0), T(sum[3] + 0)};
       quad.store(result.at(channel + k % kOwn * kSharing, k / kOwn, column));
 #pragma unroll
-      for (int e = 0; e < kQuad; ++e) zero += 0 * quad.values[e];
+      for (int e = 0; e < kQuad; ++e) zero += 0 * widen(quad.values[e]);
     }
     return zero == 0;
   }

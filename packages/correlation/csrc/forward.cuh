@@ -31,9 +31,10 @@ struct ForwardPlan {
 template <typename Engine, typename T, typename V>
 union ForwardMemory {
   static constexpr int kColumns = Engine::kColumns, kRows = Engine::kRows;
+  using Operand = typename Engine::template Operand<T>;
   // Row r of Second meets row r + kGroup - 1 - t of First at the group's vertical shift t.
-  using First = Tile<T, Engine::kChannels, kRows + Engine::kGroup - 1, kColumns>;
-  using Second = Tile<T, Engine::kChannels, kRows, Engine::Chunk::template kPartners<T, kColumns>>;
+  using First = Tile<Operand, Engine::kChannels, kRows + Engine::kGroup - 1, kColumns>;
+  using Second = Tile<Operand, Engine::kChannels, kRows, Engine::Chunk::template kPartners<Operand, kColumns>>;
 
   struct Stage {
     First first;
@@ -55,11 +56,11 @@ __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocks)
   const Chunk chunk(plan.chunks.take(block), g.x.patch, g.x.before());
   const int first_i = plan.groups.take(block) * Engine::kGroup, first_dy = first_i - g.y.before();
   const Place x = plan.xs.take(block), y = plan.ys.take(block);
-  const int n = block, shifts = g.y.patch - first_i, skew = chunk.template skew<T>();
+  const int n = block, shifts = g.y.patch - first_i, skew = chunk.template skew<typename Memory::Operand>();
   const int top = y.first - first_dy - (Engine::kGroup - 1), left = x.first + chunk.offset - skew;
 
-  Loader<typename Memory::First, Engine::kThreads, Engine::kColumns, Planes::kChannels> first(plan.input1);
-  Loader<typename Memory::Second, Engine::kThreads, Chunk::kAlignment, Planes::kChannels> second(plan.input2);
+  Loader<T, typename Memory::First, Engine::kThreads, Engine::kColumns, Planes::kChannels> first(plan.input1);
+  Loader<T, typename Memory::Second, Engine::kThreads, Chunk::kAlignment, Planes::kChannels> second(plan.input2);
   first.start({plan.input1.at(n, y, x, 0, top, x.first), {0, g.channels}, y.from(top), x.from(x.first)});
   second.start({plan.input2.at(n, y, x, 0, y.first, left), {0, g.channels}, y.from(y.first), x.from(left)});
   const bool overlaps = y.from(top).meets(0, Memory::First::kRows) && x.from(left).meets(0, Memory::Second::kColumns);

@@ -9,7 +9,8 @@ namespace {
 
 using Square = Chunk<9, 1>;
 
-void launch_fma(const Cuda& on, const Product<float, float>& product) {
+template <typename T, typename V>
+void launch_fma(const Cuda& on, const Product<T, V>& product) {
   const auto run = [&](auto tiling) { launch_bands<FmaForward<decltype(tiling)>, kTuringSharedBytes>(on, product); };
   switch (family_of(product.geometry)) {
     case Family::kLargeDilated:
@@ -32,7 +33,13 @@ void launch_fma(const Cuda& on, const Product<float, float>& product) {
 template <typename T, typename V>
 void launch_mma(const Cuda& on, const Product<T, V>& product) {
   constexpr int kSector = kSectorBytes / sizeof(T);
-  const auto run = [&](auto tiling) { launch_bands<MmaForward<T, decltype(tiling)>, kAmpereSharedBytes>(on, product); };
+  const auto run = [&](auto tiling) {
+    using Tiling = decltype(tiling);
+    if constexpr (kHasTuringTiles<T>) {
+      if (is_turing(on)) return launch_bands<MmaForward<T, TwoStages<Tiling>>, kTuringSharedBytes>(on, product);
+    }
+    launch_bands<MmaForward<T, Tiling>, kAmpereSharedBytes>(on, product);
+  };
   if constexpr (std::is_same_v<T, V>) {
     switch (family_of(product.geometry)) {
       case Family::kLargeDilated:
@@ -54,8 +61,8 @@ void launch_mma(const Cuda& on, const Product<T, V>& product) {
 
 template <typename T, typename V>
 void multiply_bands(const Cuda& on, const Product<T, V>& product) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (!product.tf32 || chip(on).compiled_for < 80) return launch_fma(on, product);
+  if constexpr (kHasRegisterTiles<T>) {
+    if (is_turing(on) || (std::is_same_v<T, float> && !product.tf32)) return launch_fma(on, product);
   }
   launch_mma(on, product);
 }

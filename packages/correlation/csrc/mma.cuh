@@ -13,6 +13,9 @@ struct MmaBand {
   static constexpr int kPixels = 8, kWindow = 16, kWindows = (kPixels + Chunk::kReach) / kWindow;
   static_assert(kWindows * kWindow == kPixels + Chunk::kReach);
 
+  template <typename T>
+  using Operand = T;  // as shared memory holds it
+
   // A lane's place in the operands: see ptx/mma.cuh.
   const int lane = threadIdx.x % kWarpSize, g = lane / 4, t = lane % 4;
 

@@ -72,8 +72,9 @@ enum class Planes { kChannels, kShifts };
 
 // Fills one tile after another from a box that slides through a tensor. A thread works out its place once, so
 // that a copy costs little more than an addition. The box starts at a multiple of kAlignment columns.
-// What does not exist becomes zero, except that such rows of channels keep whatever they held.
-template <typename Tile, int kThreads, int kAlignment, Planes kPlanes>
+// What does not exist becomes zero, except that such rows of channels keep whatever they held. A tile of floats may be
+// filled from a 16-bit tensor.
+template <typename Source, typename Tile, int kThreads, int kAlignment, Planes kPlanes>
 class Loader {
   static constexpr bool kPlanesAreChannels = kPlanes == Planes::kChannels;
   using T = typename Tile::Element;
@@ -81,7 +82,7 @@ class Loader {
  public:
   __device__ explicit Loader(const Layout& layout) : layout_(layout) {}
 
-  __device__ __forceinline__ void start(const Box<T>& box) {
+  __device__ __forceinline__ void start(const Box<Source>& box) {
     int3 place;
     with_walk([&](auto walk) { place = walk.place(threadIdx.x); });
     target_ = Tile::offset(place.z, place.y, place.x);
@@ -110,7 +111,7 @@ class Loader {
   template <typename Body>
   __device__ __forceinline__ void with_walk(const Body& body) const {
     constexpr int kWidest = std::min<int>(kSixteenBytes, kAlignment * sizeof(T));
-    if (layout_.access >= kWidest) return body(RowWalk<Tile, kThreads, kWidest>{});
+    if (layout_.access >= kWidest / sizeof(T) * sizeof(Source)) return body(RowWalk<Tile, kThreads, kWidest>{});
     if constexpr (kPlanesAreChannels) {
       if (layout_.access == kAlongChannels) return body(ChannelWalk<Tile, kThreads>{});
     }
@@ -123,7 +124,7 @@ class Loader {
   template <typename Walk>
   __device__ __forceinline__ void load(Tile& tile) const {
     if (Walk::kBusy < kThreads && threadIdx.x >= Walk::kBusy) return;
-    const T* source = mine_.origin;
+    const Source* source = mine_.origin;
 #pragma unroll 1
     for (int row = 0; row < Tile::kRows; row += Walk::kRows, source += Walk::kRows * layout_.row_stride) {
       const bool exists = mine_.rows.has(row);
@@ -132,13 +133,13 @@ class Loader {
   }
 
   template <typename Walk>
-  __device__ __forceinline__ void load_row(T* target, const T* plane_source, bool row_exists) const {
+  __device__ __forceinline__ void load_row(T* target, const Source* plane_source, bool row_exists) const {
 #pragma unroll
     for (int plane = 0; plane < Tile::kPlanes; plane += Walk::kPlanes) {
       // The last brick may overhang the tile.
       if (plane + Walk::kPlanes > Tile::kPlanes && target_ >= (Tile::kPlanes - plane) * Tile::kPitch) break;
       const bool exists = kPlanesAreChannels ? plane < mine_.planes.end : mine_.planes.has(plane) & row_exists;
-      const T* source = plane_source;
+      const Source* source = plane_source;
 #pragma unroll
       for (int column = 0; column < Tile::kColumns; column += Walk::kColumns) {
         copy<Walk>(target + Tile::offset(plane, 0, column), source, exists, column);
@@ -150,7 +151,7 @@ class Loader {
 
   // 16-bit neighbours that are apart in the tensor cannot be copied in the background, and pair up in registers.
   template <typename Walk>
-  __device__ __forceinline__ void copy(T* target, const T* source, bool exists, int column) const {
+  __device__ __forceinline__ void copy(T* target, const Source* source, bool exists, int column) const {
     if constexpr (sizeof(T) == 2 && (Walk::kSingly || !Walk::kAlongRows)) {
       constexpr int kBytes = Walk::kSingly ? 2 : 4;
       const uint32_t left = load_or_zero<kBytes>(source, exists & mine_.columns.has(column));
@@ -158,14 +159,16 @@ class Loader {
           load_or_zero<kBytes>(source + layout_.column_stride, exists & mine_.columns.has(column + 1));
       *reinterpret_cast<uint32_t*>(target) = __byte_perm(left, right, 0x5410);
       if (!Walk::kSingly) *reinterpret_cast<uint32_t*>(target + Tile::kPitch) = __byte_perm(left, right, 0x7632);
+    } else if constexpr (sizeof(T) == 4) {
+      ptx::copy_as_floats<Walk::kWidth>(target, source, exists & mine_.columns.has(column));
     } else {
       ptx::copy_async<Walk::kBytes>(target, source, exists & mine_.columns.has(column));
     }
   }
 
   const Layout& layout_;
-  Box<T> mine_;  // counted from this thread's first element
-  int target_;   // that element's place in the tile
+  Box<Source> mine_;  // counted from this thread's first element
+  int target_;        // that element's place in the tile
 };
 
 // Where one row of a run of planes goes. Only those in `planes` are written, and as zeros if `blank`.

@@ -16,18 +16,35 @@ namespace {
 // A level's contacts and nodes are counted in the two halves of one sum, and each may have 8 children.
 constexpr int64_t kMaxContacts = (1 << 29) - 1;
 
-// The precision is a run-time choice, since all the arithmetic is in float64.
+template <typename Real>
 struct Faces {
-  const void* data;
+  const Real* data;
   int64_t strides[3];
-  bool wide;
 
-  GEOMOPS_HD Triangle operator[](int face) const { return wide ? load<double>(face) : load<float>(face); }
+  explicit Faces(const Tensor& tensor)
+      : data(tensor.as<const Real>()), strides{tensor.strides[0], tensor.strides[1], tensor.strides[2]} {}
 
-  template <typename Real>
-  GEOMOPS_HD Triangle load(int face) const {
-    const Matrix<const Real> rows{static_cast<const Real*>(data) + face * strides[0], strides[1], strides[2]};
-    Triangle triangle;
+  GEOMOPS_HD uint32_t children_met(int face, Cell cell, int level) const {
+    const Box box(cell, level);
+    const Verdict verdict = load<Real>(face).children_met(box, level);
+    return (kIsWide || verdict.is_certain() ? verdict : load<double>(face).children_met(box, level)).possible;
+  }
+
+  GEOMOPS_HD Barycentric<Real> nearest(int face, const Box& box) const {
+    Barycentric<Real> found;
+    if (load<Real>(face).find_nearest(box, found) || kIsWide) return found;
+    Barycentric<double> wide;
+    load<double>(face).find_nearest(box, wide);
+    return {Real(wide.first), Real(wide.second)};
+  }
+
+ private:
+  static constexpr bool kIsWide = std::is_same_v<Real, double>;
+
+  template <typename As>
+  GEOMOPS_HD Triangle<As> load(int face) const {
+    const Matrix<const Real> rows{data + face * strides[0], strides[1], strides[2]};
+    Triangle<As> triangle;
     GEOMOPS_UNROLL
     for (int i = 0; i < 3; ++i) triangle.vertex[i] = {rows(i, 0), rows(i, 1), rows(i, 2)};
     return triangle;
@@ -86,13 +103,14 @@ struct Seed {
   }
 };
 
+template <typename Real>
 struct FindChildren {
   Level level;
-  Faces faces;
+  Faces<Real> faces;
 
   GEOMOPS_HD void operator()(int64_t item) const {
     const Contact contact = level.contacts[item];
-    const uint32_t met = faces[contact.face].children_met(contact.cell(), level.depth) & (level.depth < 0 ? 1 : 0xff);
+    const uint32_t met = faces.children_met(contact.face, contact.cell(), level.depth) & (level.depth < 0 ? 1 : 0xff);
     level.contacts[item].children = met;
     atomic::set_missing_bits(level.masks + contact.node, met);
   }
@@ -145,17 +163,16 @@ struct ClaimLeaves {
 template <typename Real>
 struct WriteWeights {
   Level level;
-  Faces faces;
+  Faces<Real> faces;
   const int64_t* face_of;
   Matrix<Real> weights;
 
   GEOMOPS_HD void operator()(int64_t item) const {
     const Contact contact = level.contacts[item];
-    const Triangle triangle = faces[contact.face];
     level.for_children(contact, [&](uint32_t leaf, Cell cell) {
       if (face_of[leaf] != contact.face) return;
-      const Barycentric nearest = triangle.nearest(centre_of(Box(cell, level.depth + 1)));
-      weights(leaf, 0) = Real(nearest.first), weights(leaf, 1) = Real(nearest.second);
+      const Barycentric<Real> nearest = faces.nearest(contact.face, Box(cell, level.depth + 1));
+      weights(leaf, 0) = nearest.first, weights(leaf, 1) = nearest.second;
     });
   }
 };
@@ -182,8 +199,7 @@ std::tuple<Tensor, Tensor, Tensor> Meshing<Backend>::mesh_to_octree(const Backen
   const bool wide = face_vertices.dtype == Dtype::float64;
   const Dtype dtype = wide ? Dtype::float64 : Dtype::float32;
   require_like(face_vertices, "face_vertices", dtype, {face_vertices.rows(), 3, 3});
-  const int64_t* const strides = face_vertices.strides;
-  const Faces faces{face_vertices.data, {strides[0], strides[1], strides[2]}, wide};
+  const auto with_precision = [&](const auto& body) { wide ? body(double{}) : body(float{}); };
 
   // A root that is the leaf is found as the first child of a cell twice its size.
   OwnedLevel owned(on, depth == 0 ? -1 : 0, face_vertices.rows(), 1);
@@ -193,7 +209,9 @@ std::tuple<Tensor, Tensor, Tensor> Meshing<Backend>::mesh_to_octree(const Backen
   Concatenate join{};
   int64_t children;
   while (true) {
-    for_uneven(on, current.count, FindChildren{current, faces});
+    with_precision([&](auto real) {
+      for_uneven(on, current.count, FindChildren<decltype(real)>{current, Faces<decltype(real)>(face_vertices)});
+    });
     uint8_t* const own_bytes = bytes.emplace_back(on, current.nodes).data();
     uint64_t totals;
     running_sum(on, current.count, NumberChildren{current, own_bytes}, &totals);
@@ -213,11 +231,11 @@ std::tuple<Tensor, Tensor, Tensor> Meshing<Backend>::mesh_to_octree(const Backen
   parallel_for(on, children, ClearFaces{face_of});
   parallel_for(on, current.count, ClaimLeaves{current, face_of});
   Tensor weights = empty(on, dtype, {children, 2});
-  const auto write_weights = [&](auto out) {
-    using Real = std::remove_pointer_t<decltype(out.data)>;
-    for_uneven(on, current.count, WriteWeights<Real>{current, faces, face_of, out});
-  };
-  wide ? write_weights(weights.matrix<double>()) : write_weights(weights.matrix<float>());
+  with_precision([&](auto real) {
+    using Real = decltype(real);
+    const WriteWeights<Real> write{current, Faces<Real>(face_vertices), face_of, weights.matrix<Real>()};
+    for_uneven(on, current.count, write);
+  });
   Tensor octree = empty(on, Dtype::uint8, {children > 0 ? join.starts[depth] : 0});
   join.octree = octree.as<uint8_t>();
   parallel_for(on, octree.rows(), join);

@@ -10,6 +10,7 @@
 
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include "box.h"
 
@@ -20,6 +21,19 @@ template <typename Real>
 struct Span {
   Real entry, exit;
 };
+
+// (wall - from) / step, as float64 would give it and float32 round it, but in float32 alone, which consumer chips run
+// up to 64 times as fast. The errors of the subtraction and the division are found exactly, and correct the quotient.
+// Clears `certain` if the result is too close to a tie, or a term could underflow.
+GEOMOPS_HD float rounded_time(float wall, float from, float step, bool& certain) {
+  const float gap = wall - from, time = gap / step;
+  if (gap == 0 || step == 0) return time;
+  const float from_part = wall - gap, gap_error = (wall - (gap + from_part)) + (from_part - from);
+  const float correction = (std::fma(-time, step, gap) + gap_error) / step, doubt = correction * 0x1p-20f;
+  const auto is_moderate = [](float value) { return std::abs(value) > 0x1p-40f && std::abs(value) < 0x1p40f; };
+  certain &= is_moderate(gap) && is_moderate(step) && time + (correction - doubt) == time + (correction + doubt);
+  return time + correction;
+}
 
 template <typename Real>
 struct Rays {
@@ -34,6 +48,23 @@ struct Rays {
       span.exit = lesser(span.exit, (box.centre[axis] + ahead - from) / step);
     }
     return span;
+  }
+
+  // exact_span(), rounded to the ray's precision. Rounding keeps the order of the times, so each can be rounded first.
+  GEOMOPS_HD Span<Real> rounded_span(int ray, const Box& box) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      Span<float> span{-HUGE_VALF, HUGE_VALF};
+      bool certain = true;
+      GEOMOPS_UNROLL
+      for (int axis = 0; axis < 3; ++axis) {
+        const float from = origin(ray, axis), step = direction(ray, axis), ahead = std::copysign(box.half, step);
+        span.entry = greater(span.entry, rounded_time(box.centre[axis] - ahead, from, step, certain));
+        span.exit = lesser(span.exit, rounded_time(box.centre[axis] + ahead, from, step, certain));
+      }
+      if (certain) return span;
+    }
+    const Span<double> span = exact_span(ray, box);
+    return {Real(span.entry), Real(span.exit)};
   }
 };
 

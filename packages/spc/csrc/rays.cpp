@@ -190,9 +190,9 @@ struct WriteDepths {
   GEOMOPS_HD void operator()(int64_t hit) const {
     const int point = point_index[hit];
     const Box box({hierarchy(point, 0), hierarchy(point, 1), hierarchy(point, 2)}, level);
-    const Span<double> span = rays.exact_span(ray_index[hit], box);
-    out(hit, 0) = Real(span.entry);
-    if (depths == 2) out(hit, 1) = Real(span.exit);
+    const Span<Real> span = rays.rounded_span(ray_index[hit], box);
+    out(hit, 0) = span.entry;
+    if (depths == 2) out(hit, 1) = span.exit;
   }
 };
 

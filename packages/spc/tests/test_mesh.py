@@ -156,3 +156,17 @@ def test_compiles_whole(device):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         compiled = torch.compile(spc.unbatched_mesh_to_spc, fullgraph=True, backend="aot_eager")(faces, 3)
     torch.testing.assert_close(compiled, spc.unbatched_mesh_to_spc(faces, 3))
+
+
+@pytest.mark.parametrize(("level", "size"), [(3, 2.0), (7, 0.1), (11, 0.005), (15, 3e-4), (6, 1e-12), (4, 1e12)])
+@pytest.mark.parametrize("on_walls", [False, True])
+def test_float32_decides_as_float64_does(device, level, size, on_walls):
+    sides = torch.randn(400, 3, 3) * torch.tensor([[0], [size], [size]])
+    faces = (torch.rand(400, 1, 3) * 2 - 1) * min(1, 5e3 * size) + sides
+    if on_walls:  # on the grid, or a few roundings off it
+        faces = (faces * 2**level).round() / 2**level * (1 + torch.randint(-2, 3, faces.shape) * 2**-23)
+    single, double = (spc.unbatched_mesh_to_spc(each.to(device), level) for each in (faces, faces.double()))
+    assert len(single[1]) > 0
+    assert torch.equal(single[0], double[0])
+    assert torch.equal(single[1], double[1])
+    torch.testing.assert_close(single[2], double[2].float(), rtol=0, atol=2e-6)

@@ -218,3 +218,14 @@ def test_the_op_agrees_with_its_fake(device):
     checks = "test_schema", "test_faketensor", "test_aot_dispatch_dynamic"
     args = octree, points, exsum, origin, -origin, 2, 2
     torch.library.opcheck(torch.ops.geomops_spc.raytrace.default, args, test_utils=checks)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-15, 1e15])
+def test_float32_depths_are_those_of_float64_rounded(device, scale):
+    origin = torch.randn(20_000, 3) * torch.tensor([2, 1e-3, 1])
+    direction = (torch.rand(20_000, 3) * 2 - 1 - origin) * scale
+    single, double = (
+        trace(dense(3, device), origin.to(each), direction.to(each), 3) for each in (torch.float32, torch.float64)
+    )
+    assert len(single[2]) > 50_000
+    assert torch.equal(single[2], double[2].float())

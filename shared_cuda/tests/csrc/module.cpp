@@ -5,6 +5,10 @@
 PYBIND11_MODULE(_native, module) {
   using geomops::probe::Probe;
   geomops::bind::initialise(module);
+  module.def("share_of", [](int count, int parts, int part, int unit) {
+    const geomops::Share share = geomops::share_of(count, parts, part, unit);
+    return std::pair(share.begin, share.end);
+  });
   GEOMOPS_DEF(module, Probe, describe, "tensor");
   GEOMOPS_DEF(module, Probe, convert, "matrix", "like");
   GEOMOPS_DEF(module, Probe, sort, "keys", "largest_key");

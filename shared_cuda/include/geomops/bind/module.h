@@ -36,12 +36,14 @@ class CommonDevice {
 #ifdef GEOMOPS_CUDA_ARCHITECTURES
 
 // Makes a device current. torch does the switching, since it can switch back without creating a context on a
-// device that the program never uses.
+// device that the program never uses. Until it has that context, torch's current device is not the runtime's, and its
+// next allocation would move the runtime there. So both must agree before the switch is left out.
 class DeviceGuard {
  public:
   explicit DeviceGuard(Device device) {
     int current = -1;
-    if (cudaGetDevice(&current) == cudaSuccess && current == device.cuda_index) return;
+    if (cudaGetDevice(&current) == cudaSuccess && current == device.cuda_index && Torch::get().is_current(device))
+      return;
     context_ = Torch::get().device_context(device);
     context_.attr("__enter__")();
   }

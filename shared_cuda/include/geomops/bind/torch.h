@@ -72,6 +72,11 @@ class Torch {
     return static_cast<CUstream_st*>(stream);
   }
 
+  bool is_current(Device device) {
+    if (gpus_ == 0) gpus_ = cuda_.attr("device_count")().cast<int>();
+    return gpus_ == 1 || cuda_.attr("current_device")().cast<int>() == device.cuda_index;
+  }
+
   py::object device_context(Device device) const { return cuda_.attr("device")(device.cuda_index); }
 
  private:
@@ -161,6 +166,7 @@ class Torch {
   const py::object device_only_ = py::make_tuple(intern("device"));
   std::vector<py::object> dtypes_, devices_;
   const dlpack::Exchange* exchange_ = nullptr;
+  int gpus_ = 0;  // until first asked
 };
 
 }  // namespace geomops::bind

@@ -20,9 +20,21 @@ constexpr int kMaxDevices = 64;
 inline void check_cuda(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next call would report this error again
-  const bool wrong_chip = status == cudaErrorNoKernelImageForDevice;
-  fail<std::runtime_error>("CUDA error: ", cudaGetErrorString(status),
-                           wrong_chip ? ". Reinstall the package with this GPU in TORCH_CUDA_ARCH_LIST" : "");
+  const char* const cure =
+      status == cudaErrorNoKernelImageForDevice  ? ". Reinstall the package with this GPU in TORCH_CUDA_ARCH_LIST"
+      : status == cudaErrorUnsupportedPtxVersion ? ". The driver is older than the nvcc that built this package: "
+                                                   "update it, or reinstall the package with this "
+                                                   "GPU in TORCH_CUDA_ARCH_LIST"
+                                                 : "";
+  fail<std::runtime_error>("CUDA error: ", cudaGetErrorString(status), cure);
+}
+
+// Whether this build has code for an architecture, such as 75. Kernels for that one alone are otherwise left out.
+constexpr bool is_built_for(int architecture) {
+  for (const int each : {__CUDA_ARCH_LIST__}) {
+    if (each == 10 * architecture) return true;
+  }
+  return false;
 }
 
 struct Chip {
@@ -30,12 +42,14 @@ struct Chip {
   int shared_bytes;  // the most that one block may ask for
   int compiled_for;  // the architecture of the code that runs on it, such as 90; older PTX gives less
   int capability;    // the chip's own architecture
+  bool has_wgmma;    // whether that code is sm_90a's. PTX never is, even on that chip
   bool overlaps;     // whether launch() lets kernels overlap
 };
 
 namespace detail {
+// The host reads which code the driver chose from this kernel's attributes, its bound included.
 template <int = 0>
-__global__ void architecture_probe() {}
+__global__ void __launch_bounds__(kWarpSize << GEOMOPS_HAS_WGMMA) architecture_probe() {}
 }  // namespace detail
 
 inline const Chip& chip(const Cuda& on) {
@@ -52,6 +66,7 @@ inline const Chip& chip(const Cuda& on) {
     check_cuda(cudaFuncGetAttributes(&probe, detail::architecture_probe<>));
     found.compiled_for = probe.ptxVersion;
     found.capability = probe.binaryVersion;
+    found.has_wgmma = probe.maxThreadsPerBlock == 2 * kWarpSize;
     int driver;
     check_cuda(cudaDriverGetVersion(&driver));
     // Before CUDA 12.3, a graph cannot capture such launches.
@@ -78,8 +93,8 @@ struct Grid {
 namespace detail {
 
 template <auto kKernel, typename... Args>
-void launch_with(const Cuda& on, const Grid& grid, cudaLaunchAttribute attribute, const Args&... args) {
-  if (grid.blocks == 0) return;
+cudaError_t launch_with(const Cuda& on, const Grid& grid, cudaLaunchAttribute attribute, const Args&... args) {
+  if (grid.blocks == 0) return cudaSuccess;
   require(grid.blocks <= INT32_MAX, "the input needs ", grid.blocks, " blocks, more than one launch can have");
   static std::atomic<bool> enlarged[kMaxDevices];
   if (grid.shared_bytes > 32 << 10 && !enlarged[on.device.cuda_index]) {
@@ -91,7 +106,7 @@ void launch_with(const Cuda& on, const Grid& grid, cudaLaunchAttribute attribute
   }
   const cudaLaunchConfig_t config{dim3(grid.blocks), grid.threads, static_cast<size_t>(grid.shared_bytes),
                                   on.stream,         &attribute,   1};
-  check_cuda(cudaLaunchKernelEx(&config, kKernel, args...));
+  return cudaLaunchKernelEx(&config, kKernel, args...);
 }
 
 }  // namespace detail
@@ -104,16 +119,24 @@ void launch(const Cuda& on, const Grid& grid, const Args&... args) {
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
   }
-  detail::launch_with<kKernel>(on, grid, overlap, args...);
+  check_cuda(detail::launch_with<kKernel>(on, grid, overlap, args...));
 }
 
-// Queues a kernel whose blocks are all resident together, so that they can wait for each other.
+// Queues a kernel whose blocks are all resident together, so that they can wait for each other. It gets fewer than
+// `grid.blocks` if those do not fit: a green context or MPS gives a process only part of the chip, and the device's
+// attributes do not say so.
 template <auto kKernel, typename... Args>
-void launch_cooperative(const Cuda& on, const Grid& grid, const Args&... args) {
+void launch_cooperative(const Cuda& on, Grid grid, const Args&... args) {
   cudaLaunchAttribute cooperative{};
   cooperative.id = cudaLaunchAttributeCooperative;
   cooperative.val.cooperative = 1;
-  detail::launch_with<kKernel>(on, grid, cooperative, args...);
+  cudaError_t status = detail::launch_with<kKernel>(on, grid, cooperative, args...);
+  while (status == cudaErrorCooperativeLaunchTooLarge && grid.blocks > 1) {
+    cudaGetLastError();
+    grid.blocks /= 2;
+    status = detail::launch_with<kKernel>(on, grid, cooperative, args...);
+  }
+  check_cuda(status);
 }
 
 }  // namespace geomops

@@ -16,3 +16,10 @@
 #else
 #define GEOMOPS_UNROLL
 #endif
+
+// Whether this pass compiles for sm_90a. In any other, a kernel that needs wgmma only traps.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define GEOMOPS_HAS_WGMMA 1
+#else
+#define GEOMOPS_HAS_WGMMA 0
+#endif

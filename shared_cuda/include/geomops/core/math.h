@@ -18,6 +18,19 @@ GEOMOPS_HD constexpr auto round_up(A value, B multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+struct Share {
+  int begin, end;
+};
+
+// Part `part` of `count` items that are cut into `parts` equal runs of whole units. The last few may be short or empty.
+GEOMOPS_HD Share share_of(int count, int parts, int part, int unit) {
+  const int64_t length = round_up(ceil_div(uint32_t(count), uint32_t(parts)), uint32_t(unit));
+  const auto start = [=](int64_t number) {
+    return number * length < count ? static_cast<int>(number * length) : count;
+  };
+  return {start(part), start(part + 1)};
+}
+
 // The number of bits that hold `value`.
 constexpr int bit_width(uint64_t value) {
   int bits = 0;

@@ -54,11 +54,12 @@ __device__ inline WarpSums<int> warp_sums(bool value) {
 // Each warp owns a contiguous share and walks it twice, with a grid-wide barrier between: to add it up, and to visit.
 template <typename Body, typename Sum = SumOf<Body>>
 __global__ void __launch_bounds__(kSumThreads, 1)
-    running_sum_kernel(int count, int share, const __grid_constant__ Body body, Sum* block_totals, Sum* total) {
+    running_sum_kernel(int count, const __grid_constant__ Body body, Sum* block_totals, Sum* total) {
   using Size = SizeOf<Body>;
   __shared__ Sum warp_totals[kWarpSize];
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
-  const int begin = (blockIdx.x * kWarpSize + warp) * share, end = min(count, begin + share);
+  const Share share = share_of(count, gridDim.x * kWarpSize, blockIdx.x * kWarpSize + warp, kWarpSize);
+  const int begin = share.begin, end = share.end;
   const auto walk = [&](auto use) {
     for (int first = begin; first < end; first += kSumBatch * kWarpSize) {
       Size sizes[kSumBatch];
@@ -98,12 +99,11 @@ __global__ void __launch_bounds__(kSumThreads, 1)
 template <typename Body>
 void running_sum(const Cuda& on, int count, const Body& body, SumOf<Body>* total) {
   using Sum = SumOf<Body>;
-  const int share = round_up(std::max(1, ceil_div(count, chip(on).multiprocessors * kWarpSize)), kWarpSize);
-  const int blocks = std::max(1, ceil_div(count, share * kWarpSize));
+  const int blocks = std::clamp(ceil_div(count, detail::kSumThreads), 1, chip(on).multiprocessors);
   const Scratch<Sum> block_totals(on, blocks);
   std::optional<Mailbox> mailbox;
   if (total) mailbox.emplace(on);
-  launch_cooperative<detail::running_sum_kernel<Body>>(on, {blocks, detail::kSumThreads}, count, share, body,
+  launch_cooperative<detail::running_sum_kernel<Body>>(on, {blocks, detail::kSumThreads}, count, body,
                                                        block_totals.data(), total ? mailbox->address<Sum>() : nullptr);
   if (total) *total = *mailbox->read<Sum>();
 }

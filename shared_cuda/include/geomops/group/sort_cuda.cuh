@@ -205,10 +205,10 @@ struct SortBlock {
 
 template <typename Block>
 __global__ void __launch_bounds__(Block::kThreads, 1)
-    sort_kernel(int count, int share, Digits digits, Slot* from, Slot* to, int* counters) {
+    sort_kernel(int count, Digits digits, Slot* from, Slot* to, int* counters) {
   extern __shared__ uint4 sort_memory[];
   const auto grid = cooperative_groups::this_grid();
-  const int begin = blockIdx.x * share, end = begin + min(share, count - begin);
+  const auto [begin, end] = share_of(count, gridDim.x, blockIdx.x, kWarpSize);
   for (int pass = 0; pass < digits.passes; ++pass) {
     const Block block{*reinterpret_cast<typename Block::Shared*>(sort_memory), digits, pass, begin, end, counters};
     if (pass > 0) grid.sync();
@@ -226,10 +226,9 @@ inline int64_t counter_slots(const Cuda&) { return (SortBlock::kMaxBlocks + 1) *
 
 template <typename Block = SortBlock>
 void sort_passes(const Cuda& on, int count, Digits digits, Slot* from, Slot* to, int* counters) {
-  const int most_blocks = std::min(chip(on).multiprocessors, Block::kMaxBlocks);
-  const int share = std::max(2 * Block::kThreads, round_up(ceil_div(count, most_blocks), kWarpSize));
-  const Grid grid{ceil_div(count, share), Block::kThreads, sizeof(typename Block::Shared)};
-  launch_cooperative<sort_kernel<Block>>(on, grid, count, share, digits, from, to, counters);
+  const int blocks = std::min({ceil_div(count, 2 * Block::kThreads), chip(on).multiprocessors, Block::kMaxBlocks});
+  const Grid grid{blocks, Block::kThreads, sizeof(typename Block::Shared)};
+  launch_cooperative<sort_kernel<Block>>(on, grid, count, digits, from, to, counters);
 }
 
 }  // namespace geomops::detail

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "geomops/core/half.h"
+
 namespace geomops::ptx {
 
 // Copies 4, 8 or 16 aligned bytes. Unless `valid`, it writes zeros and `source` may point anywhere.
@@ -26,6 +28,21 @@ __device__ __forceinline__ void copy_async(void* target, const void* source, boo
   using Bytes = std::conditional_t<kBytes == 16, uint4, std::conditional_t<kBytes == 8, uint2, uint32_t> >;
   *static_cast<Bytes*>(target) = valid ? *static_cast<const Bytes*>(source) : Bytes{};
 #endif
+}
+
+// Fills kFloats (1 or 4) aligned floats from as many values of T, or with zeros. bfloat16 goes through registers, and
+// so is only for chips whose copies all do.
+template <int kFloats, typename T>
+__device__ __forceinline__ void copy_as_floats(void* target, const T* source, bool valid) {
+  if constexpr (std::is_same_v<T, float>) {
+    copy_async<4 * kFloats>(target, source, valid);
+  } else if constexpr (kFloats == 1) {
+    *static_cast<float*>(target) = valid ? widen(*source) : 0;
+  } else {
+    static_assert(kFloats == 4 && std::is_same_v<T, BFloat16>);
+    const uint2 pairs = valid ? *reinterpret_cast<const uint2*>(source) : uint2{};
+    *static_cast<uint4*>(target) = {pairs.x << 16, pairs.x & 0xffff0000, pairs.y << 16, pairs.y & 0xffff0000};
+  }
 }
 
 // Closes a group: this thread's copies since the last one. It may be empty.

@@ -1,5 +1,5 @@
 // A warp's tensor-core product, sums[16 x 8] += a[16 x K] * b[K x 8], with float32 sums. K is 16 for Half and
-// BFloat16, and 8 for float, which means TF32. It needs sm_80: code built for older chips traps.
+// BFloat16, and 8 for float, which means TF32. On sm_75 only Half works, and the others trap.
 //
 // With g = lane / 4 and t = lane % 4, and counting K in 32-bit words, a lane holds
 //   a:    (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4)
@@ -32,7 +32,16 @@ __device__ __forceinline__ void mma(float (&sums)[4], const uint32_t (&a)[4], co
   }
 #undef GEOMOPS_MMA
 #else
-  __trap();
+  if constexpr (std::is_same_v<T, Half>) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+    }
+  } else {
+    __trap();
+  }
 #endif
 }
 

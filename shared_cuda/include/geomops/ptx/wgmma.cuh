@@ -7,13 +7,6 @@
 
 #include "geomops/core/half.h"
 
-// Kernels that use wgmma have no body on other chips.
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#define GEOMOPS_HAS_WGMMA 1
-#else
-#define GEOMOPS_HAS_WGMMA 0
-#endif
-
 namespace geomops::ptx {
 
 constexpr int kWarpgroupSize = 128;

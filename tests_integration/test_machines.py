@@ -1,0 +1,51 @@
+"""The GPU as other machines have it: in part, or beside a second one."""
+
+import pytest
+
+IN_A_GREEN_CONTEXT = """
+    import torch
+    from geomops import scatter, sparsetensor as ME
+
+    cells = torch.randint(60, (300_000, 4), dtype=torch.int32, device="cuda")
+    features, index = torch.randn(300_000, 64, device="cuda"), cells[:, 0].long() * 60 + cells[:, 1]
+    layer = ME.MinkowskiConvolution(64, 64, 3, 2, dimension=3).cuda()
+
+    def results():
+        x = layer(ME.SparseTensor(features, cells))
+        return x.C, x.F.detach(), *scatter.dynamic_scatter(features, cells)
+
+    whole = results()
+    torch.cuda.synchronize()
+    context = torch.cuda.GreenContext.create(num_sms=16, device_id=0)
+    context.set_context()
+    part = results()
+    expected, graph = scatter.Groups(index, 3600).inverse, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=context.Stream()):
+        captured = scatter.Groups(index, 3600).inverse
+    graph.replay()
+    torch.cuda.synchronize()
+    context.pop_context()
+    torch.testing.assert_close(part, whole, rtol=0, atol=0)
+    assert torch.equal(captured, expected)
+"""
+
+
+def test_sixteen_multiprocessors_give_the_same_results(cuda, run_python):
+    if not hasattr(pytest.importorskip("torch.cuda.green_contexts").GreenContext, "Stream"):
+        pytest.skip("needs a torch whose green contexts have streams")
+    result = run_python(IN_A_GREEN_CONTEXT)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_device_is_switched_when_only_torch_has_another_current(cuda, run_python):
+    result = run_python("""
+        import contextlib, torch
+        from geomops import scatter
+
+        src, index, switched = torch.ones(2, device="cuda:0"), torch.zeros(2, dtype=torch.int64, device="cuda:0"), []
+        torch.cuda.device_count, torch.cuda.current_device = lambda: 2, lambda: 1
+        torch.cuda.device = lambda index: switched.append(index) or contextlib.nullcontext()
+        scatter.scatter_mean(src, index, dim_size=1)
+        assert switched == [0]
+    """)
+    assert result.returncode == 0, result.stderr

@@ -167,7 +167,7 @@ def test_a_profile_names_the_ops_of_a_fused_block(device, training):
         if training:
             out.sum().backward()
     names = {event.name.removeprefix("geomops_sparsetensor::") for event in profile.function_events}
-    fused = {"convolve", "batch_norm", "batch_norm_gradients", "both_gradients"} if training else {"normalize"}
+    fused = {"convolve", "batch_norm", "batch_norm_gradients", "both_gradients"} if training else {"convolve_normalize"}
     assert names >= {"insert_coordinates", "find_neighbours", *fused}
     assert "aten::batch_norm" not in names
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Size, Tensor
 
+from .._runtime.checks import FLOATING
 from .._runtime.native import native
 from .._runtime.ops import Gradients, op
 from .._runtime.watchers import takes_tf32
@@ -33,9 +34,9 @@ class Table(NamedTuple):
 
 NO_TABLE = Table(None)
 
-TABLE_SCHEMA = "Tensor neighbours, Tensor? order, Tensor? plan, bool flipped"
+_TABLE = "Tensor neighbours, Tensor? order, Tensor? plan, bool flipped"
 # A product takes its table in both directions, since its gradient needs the other. That one may be `NO_TABLE`.
-_TABLES = f"{TABLE_SCHEMA}, Tensor? back_neighbours, Tensor? back_order, Tensor? back_plan, bool back_flipped"
+_TABLES = f"{_TABLE}, Tensor? back_neighbours, Tensor? back_order, Tensor? back_plan, bool back_flipped"
 _SETTINGS = "bool outputs_first=False, bool tf32=False"
 _NOT_DIFFERENTIABLE = (None,) * (2 * len(NO_TABLE) + 2)
 
@@ -92,7 +93,7 @@ def plan_table(neighbours: Tensor, order: Tensor | None, groups: int) -> Tensor:
 
 def wanted_plan(neighbours: Tensor, dtype: torch.dtype, inputs: int, outputs: int) -> tuple[int, int]:
     """The groups of taps in the plan that a layer gains from, or 0, and the calls that it should first make without."""
-    return native.wanted_plan(neighbours, dtype.itemsize, dtype is torch.bfloat16, inputs, outputs, architecture)
+    return native.wanted_plan(neighbours, FLOATING.index(dtype), False, inputs, outputs, architecture)
 
 
 def _run_convolve(
@@ -113,6 +114,21 @@ def _run_convolve(
 def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
     setup = Setup.of(rest)
     return features.new_empty(setup.table.neighbours.shape[1], weight.shape[0 if setup.outputs_first else 2])
+
+
+def _run_convolve_normalize(*args: Any) -> Tensor:
+    return native.convolve_normalize(*args[:-1], args[-1] or takes_tf32(args[0]), architecture)
+
+
+# It has no derivative.
+@op(
+    "convolve_normalize(Tensor features, Tensor weight, Tensor? bias, Tensor? mean, Tensor? variance, Tensor? scale,"
+    f" Tensor? shift, float eps, Tensor? residual, bool relu, {_TABLE}, {_SETTINGS}) -> Tensor",
+    _run_convolve_normalize,
+)
+def convolve_normalize(features: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    *_, neighbours, _, _, _, outputs_first, _ = rest
+    return features.new_empty(neighbours.shape[1], weight.shape[0 if outputs_first else 2])
 
 
 def _run_weight_gradient(features: Tensor, grad: Tensor, wide: bool, *rest: Any) -> Tensor:
@@ -149,7 +165,7 @@ both_gradients.examine_only("features", "weight", "grad")
 
 # As for a dense convolution's padding, a tap counts whether or not its neighbour is there.
 @convolve.count_flops_with
-def convolve_flops(features: Size, weight: Size, bias: Size | None, neighbours: Size, *_: object) -> int:
+def _convolve_flops(features: Size, weight: Size, bias: Size | None, neighbours: Size, *_: object) -> int:
     return 2 * neighbours[1] * math.prod(weight)
 
 

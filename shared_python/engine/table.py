@@ -203,8 +203,13 @@ def table_of(
     return table
 
 
+def table_for(table: NeighbourTable, features: Tensor, inputs: int, outputs: int) -> Table:
+    """The arguments that describe the table to the ops, for a layer of these widths."""
+    return table._ahead.for_layer(table._back, table._flipped, features, inputs, outputs)
+
+
 def tables_for(table: NeighbourTable, features: Tensor, inputs: int, outputs: int, back: bool) -> tuple[Any, ...]:
-    """The arguments that describe the table to the ops, for a layer of these widths, with the way `back` if asked."""
+    """`table_for`, followed by the way `back` if that is asked for."""
     ahead = table._ahead.for_layer(table._back, table._flipped, features, inputs, outputs)
     if not back:
         return ahead + NO_TABLE
@@ -216,7 +221,11 @@ def cast_for_product(features: Tensor, weight: Tensor, bias: Tensor | None) -> T
     dtype, kind = features.dtype, "cuda" if features.is_cuda else "cpu"
     casting = torch.is_autocast_enabled(kind) and dtype in AUTOCAST
     expected = torch.float32 if casting else dtype
-    if weight.dtype is not expected or not (bias is None or getattr(bias, "dtype", None) is expected):
+    if (
+        weight.dtype is not expected
+        or dtype not in FLOATING
+        or not (bias is None or getattr(bias, "dtype", None) is expected)
+    ):
         require_dtype(features, "features", FLOATING)
         for other, name in ((weight, "weight"), (bias, "bias")):
             if other is not None:

@@ -68,16 +68,8 @@ struct Table {
     require_axes(entries, "neighbours", 2);
     taps = checked_count(entries.rows(), "taps");
     length = checked_count(entries.columns(), "rows");
-    require_contiguous_int32(entries, "neighbours", {taps, length});
-    if (rows) order = require_contiguous_int32(*rows, "order", {length});
-  }
-
-  static const int* require_contiguous_int32(const Tensor& tensor, const char* name, const Shape& shape) {
-    require_like(tensor, name, Dtype::int32, shape);
-    for (int64_t axis = shape.axes - 1, stride = 1; axis >= 0 && shape.elements() > 0; stride *= shape[axis--]) {
-      require(shape[axis] == 1 || tensor.strides[axis] == stride, name, " is not contiguous");
-    }
-    return tensor.as<int>();
+    contiguous_ints(entries, "neighbours", {taps, length});
+    if (rows) order = contiguous_ints(*rows, "order", {length});
   }
 
   // The output row of a column.
@@ -219,7 +211,7 @@ int checked_channels(const Tensor& rows) {
 }
 
 const int* counts_or_null(const OptionalTensor& counts, int64_t rows) {
-  return counts ? Table::require_contiguous_int32(*counts, "counts", {rows}) : nullptr;
+  return counts ? contiguous_ints(*counts, "counts", {rows}) : nullptr;
 }
 
 }  // namespace

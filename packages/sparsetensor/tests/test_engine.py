@@ -9,7 +9,7 @@ import torch
 
 from geomops.sparsetensor import NeighbourTable, convolve
 from geomops.sparsetensor.engine import ops as engine
-from geomops.sparsetensor.engine.table import table_of
+from geomops.sparsetensor.engine.table import table_of, tables_for
 
 TOLERANCES = {torch.float16: 1e-3, torch.bfloat16: 8e-3, torch.float32: 1e-5, torch.float64: 1e-12}
 # (dtype, TF32, newest architecture allowed)
@@ -19,9 +19,11 @@ ARITHMETICS = {
     "float32": (torch.float32, False, 90),
     "float64": (torch.float64, False, 90),
     "tf32": (torch.float32, True, 90),
+    "float32-sm80": (torch.float32, False, 80),
+    "float32-sm89": (torch.float32, False, 89),
+    "tf32-sm80": (torch.float32, True, 80),
     "float16-sm80": (torch.float16, False, 80),
     "bfloat16-sm80": (torch.bfloat16, False, 80),
-    "float16-sm75": (torch.float16, False, 75),
 }
 
 
@@ -110,6 +112,13 @@ def test_the_tiles_of_large_layers(check, device, rows, inputs, outputs):
     check(table_for(5, rows, rows - 7, device), inputs, outputs)
 
 
+@pytest.mark.parametrize(("taps", "inputs", "outputs"), [(27, 4, 16), (17, 24, 24), (16, 40, 96), (67, 20, 130)])
+def test_the_two_groups_of_taps_of_a_large_table(check, device, dtype, taps, inputs, outputs):
+    if device.type != "cuda" or dtype is torch.float64:
+        pytest.skip("only a GPU's plans have groups")
+    check(table_for(taps, 100_003, 100_100, device), inputs, outputs)
+
+
 def test_random_settings(check, device):
     draw = random.Random(0).randint
     for _ in range(8):
@@ -164,14 +173,86 @@ def test_a_mirrored_table(check, device):
 
 
 @pytest.mark.parametrize("width", [16, 72])
-def test_a_bad_row_reaches_only_its_neighbours(device, dtype, width):
-    table = table_for(9, 300, 300, device)
-    features = torch.randn(300, width, device=device).to(dtype)
-    features[0] = torch.nan
-    weight = torch.randn(9, width, width, device=device).to(dtype).requires_grad_()
-    out, uses = convolve(features, weight, table), table.neighbours == 0
-    assert torch.equal(out.isnan().any(1), uses.any(0))
-    assert torch.equal(torch.autograd.grad(out.sum(), weight)[0].isnan().flatten(1).any(1), uses.any(1))
+@pytest.mark.parametrize("bad", [torch.nan, -torch.inf])
+def test_a_bad_row_reaches_only_its_neighbours(device, dtype, width, bad):
+    for rows in (300, 40_000) if device.type == "cuda" else (300,):
+        table = table_for(9, rows, rows, device)
+        features = torch.randn(rows, width, device=device).to(dtype)
+        features[0] = bad
+        weight = torch.randn(9, width, width, device=device).to(dtype).requires_grad_()
+        out, uses = convolve(features, weight, table), table.neighbours == 0
+        assert torch.equal(~out.isfinite().all(1), uses.any(0))
+        assert torch.equal(~torch.autograd.grad(out.sum(), weight)[0].isfinite().flatten(1).all(1), uses.any(1))
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("data", ["random", "positive", "scaled"])
+@pytest.mark.parametrize(
+    ("taps", "rows", "width"), [(27, 900, 256), (27, 30_000, 128), (3, 30_000, 24), (27, 110_000, 64)]
+)
+def test_split_products_are_as_exact_as_float32(cuda, monkeypatch, architecture, data, taps, rows, width):
+    """The yardstick is the kernel of consumer chips, which multiplies and adds in float32."""
+    draw = torch.rand if data == "positive" else torch.randn
+    shapes = (rows, width), (taps, width, width), (rows, width)
+    features, weight, grad = (draw(shape, device=cuda) for shape in shapes)
+    if data == "scaled":
+        features, grad = (each * 2.0 ** torch.randint(-20, 21, (rows, 1), device=cuda) for each in (features, grad))
+    table = table_for(taps, rows, rows, cuda)
+
+    def results(call, dtype):
+        leaves = [each.to(dtype).detach().requires_grad_() for each in (features, weight)]
+        out = call(*leaves)
+        return out.detach(), *torch.autograd.grad(out, leaves, grad.to(dtype))
+
+    exact = results(lambda *leaves: formula(*leaves, table.neighbours), torch.float64)
+
+    def errors(architecture):
+        """The typical and the worst error of each result, where every row counts alike whatever its scale."""
+        monkeypatch.setattr(engine, "architecture", architecture)
+        for result, wanted in zip(results(lambda *leaves: convolve(*leaves, table), torch.float32), exact, strict=True):
+            relative = (result - wanted).norm(dim=-1) / wanted.norm(dim=-1).clamp(min=1e-300)
+            yield from (relative.mean().item(), relative.max().item())
+
+    for error, yardstick in zip(list(errors(architecture)), list(errors(89)), strict=True):
+        assert error <= 2 * yardstick
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(300, 16, 20), (300, 72, 131), (40_000, 64, 96)])
+def test_weights_with_their_outputs_first(device, dtype, assert_matches, rows, inputs, outputs):
+    if rows > 300 and device.type != "cuda":
+        pytest.skip("only a GPU's tiles depend on the size")
+    table = table_for(6, rows, rows - 9, device)
+    shapes = (rows - 9, inputs), (outputs, 2, 3, inputs)
+    features, weight = (torch.randn(shape, device=device).to(dtype).requires_grad_() for shape in shapes)
+    out = engine.convolve(features, weight, None, *tables_for(table, features, inputs, outputs, True), True, False)
+    expected = convolve(features, weight.flatten(1, 2).permute(1, 2, 0).contiguous(), table)
+    assert torch.equal(out, expected)
+    grad = torch.randn_like(out)
+    for pair in zip(*(torch.autograd.grad(each, (features, weight), grad) for each in (out, expected)), strict=True):
+        assert_matches(*pair)
+
+
+@pytest.mark.parametrize(
+    ("taps", "rows", "inputs", "outputs"), [(8, 300, 16, 20), (27, 300, 72, 131), (16, 100_003, 40, 96)]
+)
+def test_the_epilogue(device, dtype, assert_matches, taps, rows, inputs, outputs):
+    if rows > 300 and device.type != "cuda":
+        pytest.skip("only a GPU's tiles depend on the size")
+    table = table_for(taps, rows, rows, device)
+    shapes = (rows, inputs), (taps, inputs, outputs), (outputs,), (rows, outputs)
+    features, weight, bias, residual = (torch.randn(shape, device=device).to(dtype) for shape in shapes)
+    mean, variance, scale, shift = torch.rand(4, outputs, device=device) + 0.5
+    convolved = formula(features.double(), weight.double(), table.neighbours, bias.double())
+    normalized = (convolved - mean) / (variance.double() + 0.25).sqrt() * scale + shift
+    rest = *tables_for(table, features, inputs, outputs, False)[:4], False, False
+    tolerance = 2e-3 if torch.get_float32_matmul_precision() == "high" else TOLERANCES[dtype]
+    for norm, added, relu, expected in [
+        ((mean, variance, scale, shift), residual, True, (normalized + residual).relu()),
+        ((mean, variance, scale, shift), None, False, normalized),
+        ((None,) * 4, residual, False, convolved + residual),
+    ]:
+        out = engine.convolve_normalize(features, weight, bias, *norm, 0.25, added, relu, *rest)
+        assert_matches(out, expected, tolerance)
 
 
 @pytest.mark.parametrize("width", [32, 128])

@@ -1,4 +1,4 @@
-// Which family of kernels a call gets.
+// Which arithmetic a call gets, from its types and the chip.
 #pragma once
 
 #include "geomops/conv/problem.h"
@@ -6,14 +6,47 @@
 
 namespace geomops::conv {
 
-enum class TensorCores { none, mma, wgmma };
+// The chip, as far as this build and this call may use it.
+struct Hardware {
+  int multiprocessors;
+  bool has_wgmma;
+  bool is_turing;  // it has tensor cores for float16 alone, and 64 KiB of shared memory
+  // Three TF32 products beat one in float32 only on data-centre chips. On the others, TF32 is no faster than float32.
+  bool repays_splitting;
 
-inline TensorCores tensor_cores(const Cuda& on, const Allowance& allowed) {
-  const Chip& found = chip(on);
-  const int architecture = std::min(found.compiled_for, allowed.architecture);
-  // Code for sm_90 is always built as sm_90a. PTX, which a later chip would run, has no wgmma.
-  if (architecture == 90 && found.capability == 90) return TensorCores::wgmma;
-  return architecture >= 80 ? TensorCores::mma : TensorCores::none;
+  Hardware(const Cuda& on, int architecture) {
+    const Chip& found = chip(on);
+    const int capability = std::min(found.capability, architecture);
+    multiprocessors = found.multiprocessors;
+    has_wgmma = found.has_wgmma && architecture >= 90;
+    is_turing = is_built_for(75) && std::min(found.compiled_for, architecture) < 80;
+    repays_splitting = !is_turing && (capability == 80 || capability == 90 || capability / 10 == 10);
+  }
+};
+
+enum class Arithmetic {
+  plain,      // the formula itself, for float64
+  registers,  // float32, in register tiles
+  tensor,     // 16-bit types or TF32, on tensor cores
+  split,      // float32 on tensor cores: see split.cuh
+};
+
+// Whether Arithmetic::registers is compiled for a type.
+template <typename T>
+constexpr bool kHasRegisterTiles = std::is_same_v<T, float> || (std::is_same_v<T, BFloat16> && is_built_for(75));
+
+// `is_long` says whether the sums have enough terms that splitting is as exact as adding them one by one.
+template <typename T>
+Arithmetic arithmetic_for(const Hardware& hardware, bool tf32, bool is_long) {
+  if (sizeof(T) == 8) return Arithmetic::plain;
+  if (hardware.is_turing) return std::is_same_v<T, Half> ? Arithmetic::tensor : Arithmetic::registers;
+  if (sizeof(T) == 2 || tf32) return Arithmetic::tensor;
+  return hardware.repays_splitting && is_long ? Arithmetic::split : Arithmetic::registers;
 }
+
+inline int variant(const char* name) {
+  const char* text = getenv(name);
+  return text ? atoi(text) : 0;
+}  // EXPERIMENT
 
 }  // namespace geomops::conv

@@ -20,13 +20,22 @@ struct Entries {
   static Tensor plan_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order, int groups);
 
   // The groups of taps in the plan that such a layer gains from, or 0, and how many calls to make before it pays.
-  static std::pair<int, int> wanted_plan(const Backend& on, const Tensor& neighbours, int element_bytes, bool bfloat16,
+  // `dtype` is the number of a floating Dtype.
+  static std::pair<int, int> wanted_plan(const Backend& on, const Tensor& neighbours, int dtype, bool tf32,
                                          int64_t inputs, int64_t outputs, int architecture);
 
   // Makes its own plan if it needs one and has none.
   static Tensor convolve(const Backend& on, const Tensor& features, const Tensor& weight, const OptionalTensor& bias,
                          const Tensor& neighbours, const OptionalTensor& order, const OptionalTensor& plan,
                          bool flipped, bool outputs_first, bool tf32, int architecture);
+
+  // relu(norm(convolve(...)) + residual), rounded once. The norm's four vectors come together, or not at all.
+  static Tensor convolve_normalize(const Backend& on, const Tensor& features, const Tensor& weight,
+                                   const OptionalTensor& bias, const OptionalTensor& mean,
+                                   const OptionalTensor& variance, const OptionalTensor& scale,
+                                   const OptionalTensor& shift, double eps, const OptionalTensor& residual, bool relu,
+                                   const Tensor& neighbours, const OptionalTensor& order, const OptionalTensor& plan,
+                                   bool flipped, bool outputs_first, bool tf32, int architecture);
 
   // The result has three axes, and is float32 if `wide`, and otherwise of the features' type.
   static Tensor weight_gradient(const Backend& on, const Tensor& features, const Tensor& grad, const Tensor& neighbours,
@@ -46,10 +55,17 @@ struct Entries {
 
 #define GEOMOPS_DEF_ENGINE(module, name, ...) GEOMOPS_DEF(module, ::geomops::conv::Entries, name, __VA_ARGS__)
 
-#define GEOMOPS_DEF_CONVOLUTION(module) \
-  GEOMOPS_DEF_ENGINE(module, reverse_table, "neighbours", "order", "input_rows", "input_order"); \
-  GEOMOPS_DEF_ENGINE(module, plan_table, "neighbours", "order", "groups"); \
-  GEOMOPS_DEF_ENGINE(module, wanted_plan, "neighbours", "element_bytes", "bfloat16", "inputs", "outputs", "architecture"); \
-  GEOMOPS_DEF_ENGINE(module, convolve, "features", "weight", "bias", "the table", "order", "plan", "flipped", "outputs_first", "tf32", "architecture"); \
-  GEOMOPS_DEF_ENGINE(module, weight_gradient, "features", "grad", "the table", "order", "flipped", "wide", "outputs_first", "tf32", "architecture"); \
-  GEOMOPS_DEF_ENGINE(module, both_gradients, "features", "weight", "grad", "the table", "order", "plan", "flipped", "the table back", "back_order", "back_plan", "back_flipped", "outputs_first", "tf32", "architecture")
+#define GEOMOPS_DEF_CONVOLUTION(module)                                                                               \
+  GEOMOPS_DEF_ENGINE(module, reverse_table, "neighbours", "order", "input_rows", "input_order");                      \
+  GEOMOPS_DEF_ENGINE(module, plan_table, "neighbours", "order", "groups");                                            \
+  GEOMOPS_DEF_ENGINE(module, wanted_plan, "neighbours", "dtype", "tf32", "inputs", "outputs", "architecture");        \
+  GEOMOPS_DEF_ENGINE(module, convolve, "features", "weight", "bias", "the table", "order", "plan", "flipped",         \
+                     "outputs_first", "tf32", "architecture");                                                        \
+  GEOMOPS_DEF_ENGINE(module, convolve_normalize, "features", "weight", "bias", "running_mean", "running_var",         \
+                     "the norm's weight", "the norm's bias", "eps", "residual", "relu", "the table", "order", "plan", \
+                     "flipped", "outputs_first", "tf32", "architecture");                                             \
+  GEOMOPS_DEF_ENGINE(module, weight_gradient, "features", "grad", "the table", "order", "flipped", "wide",            \
+                     "outputs_first", "tf32", "architecture");                                                        \
+  GEOMOPS_DEF_ENGINE(module, both_gradients, "features", "weight", "grad", "the table", "order", "plan", "flipped",   \
+                     "the table back", "back_order", "back_plan", "back_flipped", "outputs_first", "tf32",            \
+                     "architecture")

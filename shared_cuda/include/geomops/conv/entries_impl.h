@@ -15,20 +15,11 @@
 namespace geomops::conv {
 namespace detail {
 
-inline const int* dense_ints(const Tensor& tensor, const char* name, const Shape& shape) {
-  require_like(tensor, name, Dtype::int32, shape);
-  int64_t stride = 1;
-  for (int axis = shape.axes - 1; axis >= 0 && shape.elements() > 0; stride *= shape[axis--]) {
-    require(shape[axis] == 1 || tensor.strides[axis] == stride, name, " is not contiguous");
-  }
-  return tensor.as<const int>();
-}
-
 inline Table table_of(const Tensor& neighbours, const OptionalTensor& order, bool flipped = false) {
   require_axes(neighbours, "neighbours", 2);
   const int taps = checked_count(neighbours.rows(), "taps"), rows = checked_count(neighbours.columns(), "output rows");
-  return {dense_ints(neighbours, "neighbours", neighbours.shape), order ? dense_ints(*order, "order", {rows}) : nullptr,
-          taps, rows, flipped};
+  return {contiguous_ints(neighbours, "neighbours", neighbours.shape),
+          order ? contiguous_ints(*order, "order", {rows}) : nullptr, taps, rows, flipped};
 }
 
 inline void require_floating(const Tensor& tensor, const char* name) {
@@ -57,17 +48,26 @@ inline Weights weights_of(const Tensor& weight, bool outputs_first) {
           checked_count(shape[output_axis], "output channels")};
 }
 
-inline Weights bias_of(const OptionalTensor& bias, int outputs) {
-  if (!bias) return {};
-  require_floating(*bias, "bias");
-  require(bias->shape == Shape{outputs} || bias->shape == Shape{1, outputs}, "bias has shape ", bias->shape,
+inline Weights vector_of(const OptionalTensor& vector, const char* name, int outputs) {
+  if (!vector) return {};
+  require_floating(*vector, name);
+  require(vector->shape == Shape{outputs} || vector->shape == Shape{1, outputs}, name, " has shape ", vector->shape,
           ", expected [", outputs, "] or [1, ", outputs, "]");
-  return {bias->data, bias->dtype, {0, 0, bias->strides[bias->shape.axes - 1]}, 1, 1, outputs};
+  return {vector->data, vector->dtype, {0, 0, vector->strides[vector->shape.axes - 1]}, 1, 1, outputs};
 }
+
+#ifdef __CUDACC__
+// A plan's size tells how many groups it has.
+inline Plans plans_of(const OptionalTensor& plan, const Table& table) {
+  if (!plan) return {};
+  const int groups = plan->rows() == Plan::size(table.taps, table.rows, 1) ? 1 : 2;
+  return {contiguous_ints(*plan, "plan", {Plan::size(table.taps, table.rows, groups)}), groups};
+}
+#endif
 
 template <typename Backend>
 Tensor convolve(const Backend& on, const Table& table, [[maybe_unused]] const OptionalTensor& plan,
-                const Tensor& features, const Weights& weights, const Weights& bias,
+                const Tensor& features, const Weights& weights, const Epilogue& epilogue,
                 [[maybe_unused]] const Allowance& allowed) {
   require_axes(features, "features", 2);
   require(weights.taps == table.taps && weights.inputs == features.columns(), "weight has ", weights.taps, " taps and ",
@@ -77,9 +77,9 @@ Tensor convolve(const Backend& on, const Table& table, [[maybe_unused]] const Op
     using T = typename decltype(type)::type;
     Tensor out = empty(on, features.dtype, {table.rows, weights.outputs});
     if (out.shape.elements() == 0) return out;
-    const Forward<T> problem{table, features.matrix<const T>(), input_rows, weights, bias, out.matrix<T>()};
+    const Forward<T> problem{table, features.matrix<const T>(), input_rows, weights, epilogue, out.matrix<T>()};
 #ifdef __CUDACC__
-    forward(on, problem, plan ? dense_ints(*plan, "plan", {Plan::size(table)}) : nullptr, allowed);
+    forward(on, problem, plans_of(plan, table), allowed);
 #else
     forward(on, problem);
 #endif
@@ -115,19 +115,20 @@ Tensor Entries<Backend>::reverse_table(const Backend& on, const Tensor& neighbou
                                        int64_t input_rows, const OptionalTensor& input_order) {
   const Table table = detail::table_of(neighbours, order);
   const int rows = checked_count(input_rows, "input rows");
-  const int* const columns = input_order ? detail::dense_ints(*input_order, "input_order", {rows}) : nullptr;
+  const int* const columns = input_order ? contiguous_ints(*input_order, "input_order", {rows}) : nullptr;
   Tensor reversed = empty(on, Dtype::int32, {table.taps, rows});
   reverse(on, table, rows, columns, reversed.as<int>());
   return reversed;
 }
 
 template <typename Backend>
-Tensor Entries<Backend>::plan_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order, int groups) {
+Tensor Entries<Backend>::plan_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order,
+                                    int groups) {
   [[maybe_unused]] const Table table = detail::table_of(neighbours, order);
-  require(groups == 1, "groups is ", groups, ", expected 1");
+  require(groups == 1 || groups == 2, "groups is ", groups, ", expected 1 or 2");
 #ifdef __CUDACC__
-  Tensor plan = empty(on, Dtype::int32, {Plan::size(table)});
-  make_plan(on, table, plan.as<int>());
+  Tensor plan = empty(on, Dtype::int32, {Plan::size(table.taps, table.rows, groups)});
+  make_plan(on, table, groups, plan.as<int>());
   return plan;
 #else
   return empty(on, Dtype::int32, {0});
@@ -135,11 +136,17 @@ Tensor Entries<Backend>::plan_table(const Backend& on, const Tensor& neighbours,
 }
 
 template <typename Backend>
-std::pair<int, int> Entries<Backend>::wanted_plan(const Backend& on, const Tensor& neighbours, int bytes, bool,
-                                                  int64_t inputs, int64_t outputs, int) {
-  const int64_t taps = neighbours.rows(), rows = neighbours.columns();
-  return {on.device.is_cuda() && wants_plan(bytes, rows, taps, inputs, outputs, 3),
-          is_narrow(bytes, rows, taps, inputs, outputs) ? 3 : 0};
+std::pair<int, int> Entries<Backend>::wanted_plan(const Backend& on, const Tensor& neighbours, int dtype, bool tf32,
+                                                  int64_t inputs, int64_t outputs, int architecture) {
+#ifdef __CUDACC__
+  return dispatch_floating(Dtype(dtype), "features", [&](auto type) {
+    const Method method = method_for<typename decltype(type)::type>(
+        Hardware(on, architecture), tf32, neighbours.columns(), neighbours.rows(), inputs, outputs);
+    return std::pair(method.groups, method.patience);
+  });
+#else
+  return {0, 0};
+#endif
 }
 
 template <typename Backend>
@@ -147,10 +154,35 @@ Tensor Entries<Backend>::convolve(const Backend& on, const Tensor& features, con
                                   const OptionalTensor& bias, const Tensor& neighbours, const OptionalTensor& order,
                                   const OptionalTensor& plan, bool flipped, bool outputs_first, bool tf32,
                                   int architecture) {
+  return convolve_normalize(on, features, weight, bias, {}, {}, {}, {}, 0, {}, false, neighbours, order, plan, flipped,
+                            outputs_first, tf32, architecture);
+}
+
+template <typename Backend>
+Tensor Entries<Backend>::convolve_normalize(const Backend& on, const Tensor& features, const Tensor& weight,
+                                            const OptionalTensor& bias, const OptionalTensor& mean,
+                                            const OptionalTensor& variance, const OptionalTensor& scale,
+                                            const OptionalTensor& shift, double eps, const OptionalTensor& residual,
+                                            bool relu, const Tensor& neighbours, const OptionalTensor& order,
+                                            const OptionalTensor& plan, bool flipped, bool outputs_first, bool tf32,
+                                            int architecture) {
   detail::require_floating(features, "features");
+  const Table table = detail::table_of(neighbours, order, flipped);
   const Weights weights = detail::weights_of(weight, outputs_first);
-  return detail::convolve(on, detail::table_of(neighbours, order, flipped), plan, features, weights,
-                          detail::bias_of(bias, weights.outputs), {tf32, architecture});
+  const auto vector = [&](const OptionalTensor& values, const char* name) {
+    return detail::vector_of(values, name, weights.outputs);
+  };
+  require(mean ? variance && scale && shift : !variance && !scale && !shift, "got only some of a norm's four vectors");
+  if (residual) require_contiguous(*residual, "residual", features.dtype, {table.rows, weights.outputs});
+  const Epilogue epilogue{vector(bias, "bias"),
+                          vector(mean, "running_mean"),
+                          vector(variance, "running_var"),
+                          vector(scale, "the norm's weight"),
+                          vector(shift, "the norm's bias"),
+                          eps,
+                          residual ? residual->data : nullptr,
+                          relu};
+  return detail::convolve(on, table, plan, features, weights, epilogue, {tf32, architecture});
 }
 
 template <typename Backend>

@@ -47,10 +47,14 @@ void forward(const Cpu& on, const Forward<T>& problem) {
   const int inputs = problem.weight.inputs, outputs = problem.weight.outputs;
   if (table.rows == 0 || outputs == 0) return;
   const detail::PanelledWeights<T> weights(on, problem.weight);
-  const Buffer<W> bias(outputs);
-  for (int output = 0; problem.bias.data && output < outputs; ++output) {
-    bias.data()[output] = widen(problem.bias.template get<T>(0, 0, output));
+  const Epilogue& epilogue = problem.epilogue;
+  const Buffer<W> slopes(outputs), offsets(outputs), zeros(outputs);
+  for (int output = 0; output < outputs; ++output) {
+    const auto line = epilogue.line<T>(output);
+    slopes.data()[output] = line.slope, offsets.data()[output] = line.offset;
   }
+  const bool is_plain = !epilogue.mean.data && !epilogue.residual && !epilogue.relu;
+  const W* const start = is_plain ? offsets.data() : zeros.data();
 
   // Few rows are shared out in smaller blocks, though each block reads all of the weights.
   const int block = std::clamp(ceil_div(table.rows, on.threads), Pairs::kBlock / 8, Pairs::kBlock);
@@ -61,7 +65,7 @@ void forward(const Cpu& on, const Forward<T>& problem) {
     const Matrix<W> sums{buffer.data(), sum_stride};
     for (int64_t each = ranges.begin(range); each < ranges.end(range); ++each) {
       const int first = each * block, positions = std::min(block, table.rows - first);
-      for (int place = 0; place < positions; ++place) std::copy_n(bias.data(), outputs, &sums(place, 0));
+      for (int place = 0; place < positions; ++place) std::copy_n(start, outputs, &sums(place, 0));
       for (int tap = 0; inputs > 0 && tap < table.taps; ++tap) {
         const Pairs pairs(table, tap, first, positions);
         for (int done = 0; done < pairs.count; done += Pairs::kChunk) {
@@ -76,8 +80,15 @@ void forward(const Cpu& on, const Forward<T>& problem) {
       for (int place = 0; place < positions; ++place) {
         const W* const row = &sums(place, 0);
         T* const out = &problem.out(table.row(first + place), 0);
+        if (is_plain) {
 #pragma omp simd
-        for (int output = 0; output < outputs; ++output) out[output] = T(row[output]);
+          for (int output = 0; output < outputs; ++output) out[output] = T(row[output]);
+          continue;
+        }
+        for (int output = 0; output < outputs; ++output) {
+          const W value = row[output] * slopes.data()[output] + offsets.data()[output];
+          out[output] = epilogue.finish<T>(value, out + output - problem.out.data);
+        }
       }
     }
   });

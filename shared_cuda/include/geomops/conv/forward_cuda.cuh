@@ -9,13 +9,13 @@
 namespace geomops::conv {
 namespace detail {
 
-// The formula itself, a thread an output: for float64, and for 16-bit types on chips without suitable tensor cores.
+// The formula itself, a thread an output: for float64.
 template <typename T>
 struct PlainForward {
   Forward<T> problem;
 
   __device__ void operator()(int64_t item) const {
-    const auto& [table, features, input_rows, weight, bias, out] = problem;
+    const auto& [table, features, input_rows, weight, epilogue, out] = problem;
     const int position = item / weight.outputs, output = item % weight.outputs;
     Wide<T> sum = 0;
     for (int tap = 0; tap < table.taps; ++tap) {
@@ -24,55 +24,158 @@ struct PlainForward {
         sum += widen(features(row, input)) * widen(weight.template get<T>(table.weight_tap(tap), input, output));
       }
     }
-    out(table.row(position), output) = T(bias.data ? sum + widen(bias.template get<T>(0, 0, output)) : sum);
+    const auto line = epilogue.template line<T>(output);
+    const int64_t at = int64_t{table.row(position)} * weight.outputs + output;
+    out.data[at] = epilogue.template finish<T>(sum * line.slope + line.offset, at);
+  }
+};
+
+template <typename T>
+struct Call {
+  const Cuda& on;
+  const Forward<T>& problem;
+  const Rows& features;
+  const Plans& plans;
+  const Hardware& hardware;
+
+  int outputs() const { return problem.weight.outputs; }
+  // How many rounds of the chip's multiprocessors such tiles would make, rounded up.
+  int64_t rounds(int bands, int width) const {
+    const int64_t tiles = int64_t{ceil_div(problem.table.rows, bands * kBand)} * ceil_div(outputs(), width);
+    return ceil_div(tiles, hardware.multiprocessors);
+  }
+  bool fills(int width) const { return round_up(outputs(), width) - outputs() < kColumnGroup; }
+  bool prefers_96() const { return round_up(outputs(), 96) < round_up(outputs(), 128); }
+
+  template <typename Product, typename Tile>
+  void hopper() const {
+    if constexpr (is_built_for(90)) forward_hopper<Product, Tile>(on, problem, features, plans);
+  }
+  template <typename Product, typename Tile>
+  void tiled() const {
+    forward_tiled<Product, Tile>(on, problem, features, plans);
   }
 };
 
 // Wide tiles gather each row once, and tall ones fetch the weights less often, as long as there are enough to go round.
+template <typename Product, typename T>
+void choose_hopper_tile(const Call<T>& call) {
+  using Small = HopperTile<2, 64, 8>;
+  using Square = HopperTile<2, 128, 8>;
+  using Tall64 = HopperTile<4, 64, 8>;
+  using Tall96 = HopperTile<4, 96, 4>;
+  using Tall128 = HopperTile<4, 128, 3>;
+  using Wide256 = HopperTile<2, 256, 3>;
+  if (call.rounds(2, 64) <= 2) return call.template hopper<Product, Small>();
+  if (call.outputs() <= 64) return call.template hopper<Product, Tall64>();
+  if (call.rounds(2, 128) <= 2 || variant("FV") == 1) return call.template hopper<Product, Square>();
+  if (call.fills(256) && variant("FV") != 2) return call.template hopper<Product, Wide256>();
+  if (call.prefers_96()) return call.template hopper<Product, Tall96>();
+  if (call.rounds(2, 128) <= 4) return call.template hopper<Product, Square>();
+  call.template hopper<Product, Tall128>();
+}
+
+using OneBand = WarpTile<1, 4, 1, 4, 4>;
+
 template <typename T>
-void choose_hopper_tile(const Cuda& on, const Forward<T>& problem, const Rows& features, const Plan& plan) {
-  const int rows = problem.table.rows, outputs = problem.weight.outputs;
-  const auto tiles = [&](int bands, int width) {
-    return int64_t{ceil_div(rows, bands * kBand)} * ceil_div(outputs, width);
-  };
-  const auto fits = [&](int width) { return round_up(outputs, width) - outputs < kColumnGroup; };
-  const int enough = chip(on).multiprocessors;
-  if (tiles(2, 64) <= 2 * enough) return forward_hopper<2, 64, 8>(on, problem, features, plan);
-  if (tiles(2, 128) <= 2 * enough && outputs > 64) return forward_hopper<2, 128, 8>(on, problem, features, plan);
-  if (outputs <= 64) return forward_hopper<4, 64, 8>(on, problem, features, plan);
-  if (fits(256)) return forward_hopper<2, 256, 3>(on, problem, features, plan);
-  if (round_up(outputs, 96) < round_up(outputs, 128)) return forward_hopper<4, 96, 4>(on, problem, features, plan);
-  if (tiles(2, 128) <= 4 * enough) return forward_hopper<2, 128, 8>(on, problem, features, plan);
-  forward_hopper<4, 128, 3>(on, problem, features, plan);
+void choose_mma_tile(const Call<T>& call) {
+  using Product = TensorProduct<T>;
+  if constexpr (std::is_same_v<T, Half>) {
+    switch (variant("FV")) {
+      case 1:
+        return call.template tiled<Product, WarpTile<2, 2, 2, 3, 2>>();
+      case 2:
+        return call.template tiled<Product, WarpTile<2, 4, 2, 4, 1>>();
+      case 3:
+        return call.template tiled<Product, WarpTile<4, 2, 2, 4, 1>>();
+      case 4:
+        return call.template tiled<Product, WarpTile<2, 4, 1, 3, 2>>();
+      case 5:
+        return call.template tiled<Product, WarpTile<4, 2, 1, 3, 2>>();
+      case 6:
+        return call.template tiled<Product, WarpTile<2, 2, 2, 4, 2>>();
+      case 7:
+        return call.template tiled<Product, WarpTile<1, 4, 2, 3, 2>>();
+      case 8:
+        return call.template tiled<Product, WarpTile<2, 4, 1, 4, 2>>();
+    }
+  }
+  call.template tiled<Product, OneBand>();
+}
+
+template <int kSteps>
+void choose_hopper_split(const Call<float>& call) {
+  using Product = SplitStage<kSteps>;
+  if (call.outputs() <= 32) return call.hopper<Product, HopperTile<4, 32, 7>>();
+  if (call.outputs() <= 64 && variant("FT") == 1) return call.hopper<Product, HopperTile<2, 64, 7>>();
+  if (call.outputs() <= 64 || variant("FT") == 2) return call.hopper<Product, HopperTile<4, 64, 3>>();
+  if (call.prefers_96()) return call.hopper<Product, HopperTile<2, 96, 3>>();
+  call.hopper<Product, HopperTile<2, 128, 3>>();
+}
+
+template <typename = void>
+void choose_split_tile(const Call<float>& call) {
+  if (variant("FV") == 3) return call.tiled<SplitProduct, WarpTile<2, 4, 1, 3, 2>>();
+  if (variant("FV") == 2 || !call.hardware.has_wgmma || (call.rounds(2, 128) <= 1 && variant("FV") != 4))
+    return call.tiled<SplitProduct, WarpTile<1, 4, 1, 3, 3>>();
+  if (variant("FV") == 1) return choose_hopper_split<2>(call);
+  choose_hopper_split<1>(call);
 }
 
 }  // namespace detail
 
-// `planned` is from make_plan(), or null.
+// What a layer runs on, and the plan that it wants.
+struct Method {
+  Arithmetic arithmetic;
+  bool is_direct;
+  int groups;    // of taps in the plan, or 0 for none
+  int patience;  // the calls that are better made without the plan, if it has to be made first
+};
+
 template <typename T>
-void forward(const Cuda& on, const Forward<T>& problem, const int* planned, const Allowance& allowed) {
-  const auto& [table, matrix, input_rows, weight, bias, out] = problem;
-  const TensorCores cores = tensor_cores(on, allowed);
-  const bool has_terms = table.taps > 0 && weight.inputs > 0;
-  if (sizeof(T) == 8 || (sizeof(T) == 2 && cores == TensorCores::none) || !has_terms) {
+Method method_for(const Hardware& hardware, bool tf32, int64_t rows, int64_t taps, int64_t inputs, int64_t outputs) {
+  constexpr int64_t kManyRows = 100'000, kManyTaps = 16;
+  const Arithmetic arithmetic = arithmetic_for<T>(hardware, tf32, inputs > 16 || variant("FS"));
+  if (arithmetic == Arithmetic::plain || taps == 0 || inputs == 0) return {Arithmetic::plain, false, 0, 0};
+  const bool is_16_bit = sizeof(T) == 2 && arithmetic == Arithmetic::tensor;
+  // For a large narrow layer, a plan costs what it saves in three calls.
+  if (is_16_bit && is_narrow(rows, taps, inputs, outputs))
+    return {arithmetic, true, inputs > 16 && rows > kManyRows, 3};
+  if (variant("FG") && !is_16_bit) return {arithmetic, false, variant("FG"), 0};
+  return {arithmetic, false, !is_16_bit && rows > kManyRows && taps >= kManyTaps ? 2 : 1, 0};
+}
+
+// Makes its own plans unless those `given` are the ones that it wants.
+template <typename T>
+void forward(const Cuda& on, const Forward<T>& problem, const Plans& given, const Allowance& allowed) {
+  const auto& [table, matrix, input_rows, weight, epilogue, out] = problem;
+  const Hardware hardware(on, allowed.architecture);
+  const Method method = method_for<T>(hardware, allowed.tf32, table.rows, table.taps, weight.inputs, weight.outputs);
+  if (method.arithmetic == Arithmetic::plain) {
     return parallel_for(on, int64_t{table.rows} * weight.outputs, detail::PlainForward<T>{problem});
   }
   if constexpr (sizeof(T) < 8) {
     const AlignedRows features(on, matrix, input_rows, weight.inputs);
     if constexpr (sizeof(T) == 2) {
-      if (is_narrow(sizeof(T), table.rows, table.taps, weight.inputs, weight.outputs)) {
-        return forward_direct(on, problem, features, planned);
-      }
+      if (method.is_direct) return forward_direct(on, problem, features, given.groups == 1 ? given.entries : nullptr);
     }
-    const Scratch<int> own_plan(on, planned ? 0 : Plan::size(table));
-    if (!planned) make_plan(on, table, own_plan.data());
-    const Plan plan(table, planned ? planned : own_plan.data());
-    if constexpr (sizeof(T) == 2) {
-      if (cores == TensorCores::wgmma) return detail::choose_hopper_tile(on, problem, features, plan);
-    } else if (!allowed.tf32 || cores == TensorCores::none) {
-      return forward_tiled<FloatProduct>(on, problem, features, plan);
+    const bool is_planned = given.groups == method.groups;
+    const Scratch<int> own(on, is_planned ? 0 : Plan::size(table.taps, table.rows, method.groups));
+    if (!is_planned) make_plan(on, table, method.groups, own.data());
+    const Plans plans{is_planned ? given.entries : own.data(), method.groups};
+    const detail::Call<T> call{on, problem, features, plans, hardware};
+    if constexpr (kHasRegisterTiles<T>) {
+      if (method.arithmetic == Arithmetic::registers)
+        return call.template tiled<FloatProduct<T>, WarpTile<1, 4, 1, 3, 3>>();
     }
-    forward_tiled<TensorProduct<T>>(on, problem, features, plan);
+    if constexpr (sizeof(T) == 4) {
+      if (method.arithmetic == Arithmetic::split) return detail::choose_split_tile(call);
+      if (hardware.has_wgmma && (call.rounds(2, 128) > 1 || variant("FV") == 4))
+        return detail::choose_hopper_tile<Tf32Stage>(call);
+    } else if (hardware.has_wgmma) {
+      return detail::choose_hopper_tile<HalfStage<T>>(call);
+    }
+    detail::choose_mma_tile(call);
   }
 }
 

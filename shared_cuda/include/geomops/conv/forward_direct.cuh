@@ -10,7 +10,7 @@
 // or two taps in each slab.
 #pragma once
 
-#include "geomops/conv/packing.cuh"
+#include "geomops/conv/output.cuh"
 #include "geomops/conv/plan.cuh"
 #include "geomops/ptx/cp_async.cuh"
 #include "geomops/ptx/ld.cuh"
@@ -115,8 +115,7 @@ __global__ void __launch_bounds__(kDirectThreads, 1)
   // A stride that differs between lanes gets one instruction for an address, and a uniform one three.
   if (features.granules <= 0) features.stride = 0;
   const Warp warp{table, fragments, features, first_tap, kSlab / weights.granules_per_tap};
-  // A warp's first run is fixed. It claims each later one a run ahead, from a counter that all blocks of its tile
-  // share.
+  // A warp's first run is fixed. It claims each later one a run ahead, from a counter that its tile's blocks share.
   const int runs = ceil_div(table.rows, Warp::kRun), shares = gridDim.x / weights.tiles;
   for (int run = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0) * shares + blockIdx.x / weights.tiles;
        run < runs;) {
@@ -131,21 +130,26 @@ __global__ void __launch_bounds__(kDirectThreads, 1)
 
 }  // namespace detail
 
-// For the layers that is_narrow() accepts. `planned` may be null.
+// Whether a layer's weights fit in shared memory, and its table has a whole run of rows.
+inline bool is_narrow(int64_t rows, int64_t taps, int64_t inputs, int64_t outputs) {
+  const int64_t padded_inputs = inputs > 16 ? 32 : inputs > 8 ? 16 : 8;
+  return inputs <= 32 && outputs <= 64 && taps * padded_inputs <= 1024 && rows >= 32;
+}
+
+// For the layers that is_narrow() accepts. `planned` is a plan of one group, or null.
 template <typename T>
 void forward_direct(const Cuda& on, const Forward<T>& problem, const Rows& features, const int* planned) {
-  const Packing weights(on, problem, kColumnGroup, features.granules > 2 ? kSlab : features.granules,
-                        SlabLayout::fragments);
+  const Packing<T> weights(on, problem, kColumnGroup, features.granules > 2 ? kSlab : features.granules,
+                           SlabLayout::fragments);
   const int runs = ceil_div(problem.table.rows, detail::DirectWarp<T>::kRun);
   const int shares = std::clamp(chip(on).multiprocessors / weights.tiles, 1, runs);
   const Grid grid{shares * weights.tiles, detail::kDirectThreads,
                   weights.slabs * kColumnGroup * kSlab * int{sizeof(Granule)}};
-  const Plan plan(problem.table, planned);
+  const Plan plan(problem.table, planned, 1, 0);
   const bool skips = planned && weights.granules_per_tap == kSlab;
   const Table table = skips ? Table{plan.inputs(0), plan.outputs(), plan.taps, plan.padded} : problem.table;
   launch<detail::direct_kernel<T>>(on, grid, table, skips ? plan.masks() : nullptr, features,
-                                   static_cast<const PackedWeights&>(weights),
-                                   Output<T>{problem.out.data, weights.bias, problem.weight.outputs});
+                                   static_cast<const PackedWeights&>(weights), Output<T>(problem, weights));
 }
 
 }  // namespace geomops::conv

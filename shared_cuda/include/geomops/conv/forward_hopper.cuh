@@ -1,25 +1,28 @@
-// The gather-GEMM for 16-bit types on sm_90a. One block stays on each multiprocessor and takes tiles of kBands bands by
-// kWidth outputs, heaviest first. Its warps have three roles, joined by two rings in shared memory:
+// The gather-GEMM on sm_90a. One block stays on each multiprocessor and takes tiles of a few bands by some outputs,
+// heaviest first. Its warps have three roles, joined by two rings in shared memory:
 //
-//   scheduler   one thread. Claims a tile and queues a job for each of its taps, with that tap's input rows, and a
-//               last one with its output rows.
-//   gatherers   kGatherers warps. For each job, they fill stages of 64 channels: rows by cp.async, with zeros for
-//   absent
-//               ones, and weights by one bulk copy.
-//   multipliers a warpgroup a band. Each runs wgmma on the stages whose tap its band has, and stores its sums.
+//   scheduler    One thread. It claims a tile, and queues a job for each of the tile's taps, with that tap's input
+//                rows. A last job has the output rows.
+//   gatherers    A few warps. For each job they fill stages that are 128 bytes deep: rows by cp.async, with zeros for
+//                those that are absent, and weights by one bulk copy.
+//   multipliers  A warpgroup for each band. It runs a product of stage_product.cuh on the stages whose tap its band
+//                has, and stores its sums.
 //
 // The rings run on across taps and tiles, so none of the three dependent loads (mask, entry, row) is ever waited for.
-// What cp.async writes, wgmma reads with no proxy fence between, as in NVIDIA's own kernels: that fence is a full
-// memory barrier.
 #pragma once
 
-#include "geomops/conv/packing.cuh"
-#include "geomops/conv/plan.cuh"
-#include "geomops/ptx/cp_async.cuh"
-#include "geomops/ptx/mbarrier.cuh"
-#include "geomops/ptx/wgmma.cuh"
+#include "geomops/conv/passes.cuh"
+#include "geomops/conv/stage_product.cuh"
 
 namespace geomops::conv {
+
+// kBands bands of rows by kWidth outputs. There are as many gathering warps as the multipliers' registers leave room
+// for.
+template <int kBands_, int kWidth_, int kGatherers_>
+struct HopperTile {
+  static constexpr int kBands = kBands_, kWidth = kWidth_, kGatherers = kGatherers_;
+};
+
 namespace detail {
 
 template <int kSlots>
@@ -52,12 +55,13 @@ class RingCursor {
   uint32_t lap_ = 0;
 };
 
-template <typename T, int kBands, int kWidth, int kGatherers>
+template <typename Product, typename Tile>
 struct HopperBlock {
-  static constexpr int kRows = kBands * kBand, kMultipliers = 4 * kBands,
-                       kThreads = (kMultipliers + kGatherers + 1) * kWarpSize;
-  static constexpr int kDepth = 2 * kSlab;  // granules of a row in one stage
-  static constexpr int kStageBytes = (kRows + kWidth) * kDepth * sizeof(Granule);
+  using T = typename Product::T;
+  static constexpr int kBands = Tile::kBands, kWidth = Tile::kWidth, kGatherers = Tile::kGatherers;
+  static constexpr int kRows = kBands * kBand, kLines = parts_of(Product::kLayout) * kWidth, kMultipliers = 4 * kBands;
+  static constexpr int kThreads = (kMultipliers + kGatherers + 1) * kWarpSize;
+  static constexpr int kDepth = kStageDepth, kStageBytes = (kRows + kLines) * kDepth * sizeof(Granule);
   static constexpr int kStages = (212 << 10) / kStageBytes, kJobs = kStages + 4;
   static constexpr int kShare = 16;
   static constexpr int kStop = -1;
@@ -69,7 +73,7 @@ struct HopperBlock {
   };
 
   struct Stage {
-    Granule rows[kRows][kDepth], weights[kWidth * kDepth];
+    Granule rows[kRows][kDepth], weights[kLines * kDepth];
   };
 
   struct Shared {
@@ -92,12 +96,13 @@ struct HopperBlock {
     ptx::fence_shared_for_async();
   }
 
-  __device__ void schedule(int tiles) const {
+  __device__ void schedule(int tiles, int* claimed) const {
     RingCursor jobs(shared.job_barriers);
-    for (int tile = blockIdx.x; tile < tiles; tile = gridDim.x + atomicAdd(weights.counters, 1)) {
+    for (int tile = blockIdx.x; tile < tiles; tile = gridDim.x + atomicAdd(claimed, 1)) {
       const int first = tile / weights.tiles * kRows, column_tile = tile % weights.tiles;
       const auto queue = [&](int tap, uint32_t bands) {
         jobs.wait_until_emptied();
+        ptx::fence_shared_for_async();  // the rows that the copy replaces were read by ordinary loads
         shared.jobs[jobs.slot] = {tap, column_tile, bands};
         jobs.filled().arrive_with_bulk_copy(shared.job_rows[jobs.slot], plan.inputs(tap) + first, kRows * sizeof(int));
         jobs.advance();
@@ -119,8 +124,7 @@ struct HopperBlock {
     jobs.filled().arrive();
   }
 
-  // The warps take shares of 16 rows in turn. Eight lanes copy a row's 128 bytes, and have four adjacent rows of a
-  // share.
+  // The warps take shares of 16 rows in turn. Eight lanes copy a row's 128 bytes, for four adjacent rows.
   __device__ void gather(int warp, const Rows& features) const {
     RingCursor jobs(shared.job_barriers);
     RingCursor stages(shared.stage_barriers);
@@ -131,15 +135,16 @@ struct HopperBlock {
       const Job job = shared.jobs[jobs.slot];
       if (job.tap == kStop) break;
       if (job.tap == plan.taps) continue;
-      const Granule* const slabs = weights.slab(job.column_tile, job.tap * (weights.granules_per_tap / kSlab));
+      const Granule* const slabs =
+          weights.slab(job.column_tile, (plan.first_tap + job.tap) * (weights.granules_per_tap / kSlab));
 #pragma unroll 1
       for (int done = 0; done < weights.granules_per_tap; done += kDepth, stages.advance()) {
         auto& stage = shared.stages[stages.slot];
         const int depth = min(kDepth, weights.granules_per_tap - done), granule = done + column;
         stages.wait_until_emptied();
         if (warp == kGatherers - 1 && lane == 0) {
-          stages.filled().arrive_with_bulk_copy(stage.weights, slabs + int64_t{done} * kWidth,
-                                                depth * kWidth * sizeof(Granule));
+          stages.filled().arrive_with_bulk_copy(stage.weights, slabs + int64_t{done} * kLines,
+                                                depth * kLines * sizeof(Granule));
         }
         const Rows source = features.from(granule);
         const uint32_t bands = column < depth ? job.bands : 0, limit = source.granules > 0 ? 1u << 31 : 0;
@@ -163,7 +168,7 @@ struct HopperBlock {
     ptx::wait_for_copies<0>();
   }
 
-  __device__ void multiply(int band, const Output<T>& out) const {
+  __device__ void multiply(int band, const Output<T>& out, const Carry& carry) const {
     RingCursor jobs(shared.job_barriers);
     RingCursor stages(shared.stage_barriers);
     // The broadcasts show the compiler that branches on a job are uniform.
@@ -180,44 +185,27 @@ struct HopperBlock {
 #pragma unroll 1
         for (int left = weights.granules_per_tap; left > 0; left -= kDepth) {
           stages.wait_until_filled();
-          if (job.bands >> band & 1) add_stage(sums, shared.stages[stages.slot], band, left > kSlab);
+          const Stage& stage = shared.stages[stages.slot];
+          if (job.bands >> band & 1) Product::add(sums, stage.rows[band * kBand], stage.weights, left > kSlab ? 2 : 1);
           __syncwarp();
           stages.release(threadIdx.x % kWarpSize == 0);  // a warp's products end together
         }
       }
-      store(sums, shared.job_rows[jobs.slot] + band * kBand, job.column_tile, out);
+      store(sums, shared.job_rows[jobs.slot] + band * kBand, job.column_tile, out, carry);
       jobs.release();
     }
   }
 
  private:
-  // Waits for its own products: meanwhile the other bands keep the tensor cores busy.
-  __device__ static void add_stage(float (&sums)[kWidth / 8][4], const Stage& stage, int band, bool both_slabs) {
-    const uint64_t rows = ptx::describe_operand<128>(stage.rows[band * kBand]);
-    const uint64_t lines = ptx::describe_operand<64>(stage.weights);
-    const auto add_slab = [&](int slab) {
-      ptx::begin_products();
-#pragma unroll
-      for (int bytes = 0; bytes < 64; bytes += 32) {
-        ptx::wgmma<T, false>(sums, ptx::advance_operand(rows, slab * 64 + bytes),
-                             ptx::advance_operand(lines, slab * 64 * kWidth + bytes));
-      }
-      ptx::commit_products();
-    };
-    add_slab(0);
-    if (both_slabs) add_slab(1);
-    ptx::wait_for_products<0>();
-    ptx::pin(sums);
-  }
-
-  __device__ static void store(float (&sums)[kWidth / 8][4], const int* rows, int column_tile, const Output<T>& out) {
+  __device__ static void store(float (&sums)[kWidth / 8][4], const int* rows, int column_tile, const Output<T>& out,
+                               const Carry& carry) {
     const int warp = threadIdx.x / kWarpSize % 4, lane = threadIdx.x % kWarpSize;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = rows[16 * warp + 8 * half + lane / 4];
 #pragma unroll
       for (int column = 0; column < kWidth; column += kColumnGroup) {
-        out.store(row, column_tile * kWidth + column + lane % 4 * 8, sums + column / 8, half);
+        out.store(row, column_tile * kWidth + column + lane % 4 * 8, sums + column / 8, half, carry);
       }
     }
   }
@@ -226,7 +214,8 @@ struct HopperBlock {
 template <typename Block, typename T>
 __global__ void __launch_bounds__(Block::kThreads, 1)
     hopper_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Rows features,
-                  const __grid_constant__ PackedWeights weights, const __grid_constant__ Output<T> out, int tiles) {
+                  const __grid_constant__ PackedWeights weights, const __grid_constant__ Output<T> out,
+                  const __grid_constant__ Carry carry, int tiles, int* claimed) {
 #if GEOMOPS_HAS_WGMMA
   extern __shared__ __align__(1024) char hopper_memory[];
   const Block block{*reinterpret_cast<typename Block::Shared*>(hopper_memory), plan, weights};
@@ -235,25 +224,30 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
   begin_kernel();
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   if (warp < Block::kMultipliers) {
-    block.multiply(warp / 4, out);
+    block.multiply(warp / 4, out, sizeof(T) == 4 ? carry : Carry{});
   } else if (warp < Block::kThreads / kWarpSize - 1) {
     block.gather(warp - Block::kMultipliers, features);
   } else if (threadIdx.x % kWarpSize == 0) {
-    block.schedule(tiles);
+    block.schedule(tiles, claimed);
   }
+#else
+  __trap();
 #endif
 }
 
 }  // namespace detail
 
-template <int kBands, int kWidth, int kGatherers, typename T>
-void forward_hopper(const Cuda& on, const Forward<T>& problem, const Rows& features, const Plan& plan) {
-  using Block = detail::HopperBlock<T, kBands, kWidth, kGatherers>;
-  const Packing weights(on, problem, kWidth, round_up(features.granules, kSlab));
+// 16-bit types take one group of taps.
+template <typename Product, typename Tile, typename T>
+void forward_hopper(const Cuda& on, const Forward<T>& problem, const Rows& features, const Plans& plans) {
+  using Block = detail::HopperBlock<Product, Tile>;
+  const Packing<T> weights(on, problem, Tile::kWidth, round_up(features.granules, kSlab), Product::kLayout);
   const int tiles = checked_count(int64_t{ceil_div(problem.table.rows, Block::kRows)} * weights.tiles, "tiles");
   const Grid grid{std::min(tiles, chip(on).multiprocessors), Block::kThreads, sizeof(typename Block::Shared)};
-  launch<detail::hopper_kernel<Block, T>>(on, grid, plan, features, static_cast<const PackedWeights&>(weights),
-                                          Output<T>{problem.out.data, weights.bias, problem.weight.outputs}, tiles);
+  for_each_group(on, problem, plans, [&](const Plan& plan, int group, const Carry& carry) {
+    launch<detail::hopper_kernel<Block, T>>(on, grid, plan, features, static_cast<const PackedWeights&>(weights),
+                                            Output<T>(problem, weights), carry, tiles, weights.counters + group);
+  });
 }
 
 }  // namespace geomops::conv

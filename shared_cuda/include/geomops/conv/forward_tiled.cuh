@@ -1,52 +1,64 @@
-// The gather-GEMM for float32, TF32, and 16-bit types on chips without wgmma. A block owns a band of a plan, and has a
-// warp for every 32 outputs, up to four. It copies slabs of rows and of weights through a ring in shared memory, for
-// the band's taps only. Blocks are small, so that each skips by itself and several on a multiprocessor hide each
-// other's latencies. When bands are too few for that, several blocks split a band's taps, and their sums are added
-// afterwards.
+// The gather-GEMM without wgmma. A block owns a few bands of a plan and a tile of outputs. Each band (threadIdx.y) has
+// a row of warps across those outputs, which gather its rows; the bands share the weights. Slabs of both pass through a
+// ring in shared memory, for the block's taps only. Several blocks on a multiprocessor hide each other's latencies.
+// When bands are too few for that, several blocks split a band's taps, and their sums are added afterwards.
 #pragma once
 
-#include "geomops/conv/plan.cuh"
+#include "geomops/conv/passes.cuh"
 #include "geomops/conv/slab_product.cuh"
-#include "geomops/ptx/cp_async.cuh"
 
 namespace geomops::conv {
+
+// kBands bands by up to kWarps warps of kGroups * 32 outputs. kBlocks blocks should fit on a multiprocessor.
+template <int kBands_, int kWarps_, int kGroups_, int kStages_, int kBlocks_>
+struct WarpTile {
+  static constexpr int kBands = kBands_, kWarps = kWarps_, kGroups = kGroups_, kStages = kStages_, kBlocks = kBlocks_;
+};
+
 namespace detail {
 
-constexpr int kTiledWarps = 4;
+struct Splits {
+  int count;
+  int64_t stride;  // between their sums
+};
 
-template <typename Product>
-__global__ void __launch_bounds__(kTiledWarps* kWarpSize, Product::kBlocks)
-    tiled_kernel(const __grid_constant__ Plan plan, Rows features, PackedWeights weights,
-                 Output<typename Product::T> out, int splits, int64_t split_stride) {
-  constexpr int kStages = Product::kStages;
+template <typename Product, typename Tile, typename T = typename Product::T>
+__global__ void __launch_bounds__(Tile::kBands* Tile::kWarps* kWarpSize, Tile::kBlocks)
+    tiled_kernel(const __grid_constant__ Plan plan, StagedRows<T, typename Product::Operand> features,
+                 PackedWeights weights, const __grid_constant__ Output<T> out, Carry carry, Splits splits) {
+  constexpr int kStages = Tile::kStages, kBands = Tile::kBands, kWarpWidth = Tile::kGroups * kColumnGroup;
+  constexpr int kWeightCopies = kSlab * parts_of(Product::kLayout) * Tile::kGroups / kBands;  // by each thread
   extern __shared__ Granule ring[];
   begin_kernel();
-  const int tile = blockIdx.x % weights.tiles, split = blockIdx.x / weights.tiles % splits,
-            band = blockIdx.x / weights.tiles / splits;
-  const int threads = blockDim.x, lane = threadIdx.x % kWarpSize,
-            warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
-  const int stage_size = (kBand + threads) * kSlab, slabs = weights.granules_per_tap / kSlab;
-  const uint32_t mask = plan.masks()[band];
-  const bool mine = (mask >> lane & 1) && __popc(mask << (31 - lane)) % splits == split;
+  const int tile = blockIdx.x % weights.tiles, split = blockIdx.x / weights.tiles % splits.count;
+  const int first_band = blockIdx.x / weights.tiles / splits.count * kBands;
+  const int lane = threadIdx.x % kWarpSize, warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  const int own_band = kBands > 1 ? threadIdx.y : 0, first_row = (first_band + own_band) * kBand;
+  const int threads = kBands * blockDim.x, thread = own_band * blockDim.x + threadIdx.x;
+  const int stage_size = kBands * kBand * kSlab + weights.slab_size, slabs = weights.granules_per_tap / kSlab;
+  uint32_t mask = 0;
+#pragma unroll
+  for (int band = 0; band < kBands; ++band) mask |= plan.masks()[first_band + band];
+  const bool mine = (mask >> lane & 1) && __popc(mask << (31 - lane)) % splits.count == split;
 
-  // Every warp holds the input rows of the tap being copied, two in each lane, and those of the next one.
+  // Every warp holds its band's input rows for the tap being copied, two in each lane, and those for the next one.
   LiveTaps ahead(plan, __ballot_sync(kAllLanes, mine));
   Pack<int, 2> inputs, next_inputs;
   bool more;
   const auto look_ahead = [&] {
     more = ahead.next();
     if (more)
-      next_inputs = make_pack<2>([&](int i) { return plan.inputs(ahead.tap)[band * kBand + i * kWarpSize + lane]; });
+      next_inputs = make_pack<2>([&](int i) { return plan.inputs(ahead.tap)[first_row + i * kWarpSize + lane]; });
   };
   look_ahead();
 
-  // `extents` queues a byte for each stage in flight, oldest lowest: see SlabExtent.
+  // `extents` queues a byte for each stage in flight, oldest lowest: a slab's fragments and granules.
   int slab = slabs, copied = 0;
   uint32_t fragments = 0, extents = 0;
   const Granule* source;
   const auto copy_next = [&](int stage) {
     if (slab == slabs && more) {
-      slab = 0, inputs = next_inputs, source = weights.slab(tile, ahead.tap * slabs) + threadIdx.x;
+      slab = 0, inputs = next_inputs, source = weights.slab(tile, (plan.first_tap + ahead.tap) * slabs) + thread;
       const auto present = make_pack<2>([&](int i) { return __ballot_sync(kAllLanes, inputs[i] >= 0); });
       fragments = (present[0] << 16 != 0) | (present[0] >> 16 != 0) << 1 | (present[1] << 16 != 0) << 2 |
                   (present[1] >> 16 != 0) << 3;
@@ -55,80 +67,98 @@ __global__ void __launch_bounds__(kTiledWarps* kWarpSize, Product::kBlocks)
     extents >>= 8;
     if (slab < slabs) {
       Granule* const target = ring + stage * stage_size;
-      const Rows rest = features.from(slab * kSlab + lane % kSlab);
+      Granule* const rows = target + own_band * kBand * kSlab + in_slab(lane / kSlab, lane % kSlab);
+      const auto rest = features.from(slab * kSlab + lane % kSlab);
 #pragma unroll 1
-      for (int first = 8 * warp; first < kWarpSize; first += threads / kSlab) {
+      for (int first = fragments ? 8 * warp : kWarpSize; first < kWarpSize; first += blockDim.x / kSlab) {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const int input = __shfl_sync(kAllLanes, inputs[i], first + lane / kSlab);
-          ptx::copy_async<16>(target + (first + i * kWarpSize) * kSlab + in_slab(lane / kSlab, lane % kSlab),
-                              rest.at(input), input >= 0 && rest.granules > 0);
+          rest.copy(rows + (first + i * kWarpSize) * kSlab, input, input >= 0 && rest.granules > 0);
         }
       }
 #pragma unroll
-      for (int i = 0; i < kSlab; ++i, source += threads)
-        ptx::copy_async<16>(target + kBand * kSlab + i * threads + threadIdx.x, source, true);
+      for (int i = 0; i < kWeightCopies; ++i, source += threads) {
+        ptx::copy_async<16>(target + kBands * kBand * kSlab + i * threads + thread, source, true);
+      }
       extents |= (fragments | min(kSlab, features.granules - slab * kSlab) << 4) << 8 * (kStages - 1);
       ++slab, ++copied;
     }
     ptx::commit_copies();
   };
 
-  BandSums sums = {};
+  BandSums<Tile::kGroups> sums = {};
 #pragma unroll 1
   for (int step = 1 - kStages, stage = 1, spare = 0; step < copied; ++step) {
     ptx::wait_for_copies<kStages - 2>();
     __syncthreads();
     copy_next(spare);
-    const Granule* const rows = ring + stage * stage_size;
-    if (step >= 0)
-      Product::add(sums, rows, rows + (kBand + warp * kColumnGroup) * kSlab, {extents & 15, extents >> 4 & 15});
+    const Granule* const ready = ring + stage * stage_size;
+    if (extents & 15) {
+      Product::add(sums, {ready + own_band * kBand * kSlab, ready + (kBands * kBand + warp * kWarpWidth) * kSlab,
+                          weights.width, extents & 15, extents >> 4 & 15});
+    }
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
   }
-  out.data += split * split_stride;
-  if (split > 0) out.bias = nullptr;
+
+  if (sizeof(typename Product::Operand) == 2) carry = {};
+  if (carry.to) carry.to += split * splits.stride;
+  const int first_output = tile * weights.width + warp * kWarpWidth + 8 * Product::quarter();
+  const auto rows = make_pack<8>([&](int i) { return plan.outputs()[first_row + Product::row() + 8 * i]; });
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int row = plan.outputs()[band * kBand + Product::row() + 8 * i];
-    out.store(row, tile * threads + warp * kColumnGroup + 8 * Product::quarter(), sums[i / 2], i % 2);
+  for (int i = 0; i < 8 * Tile::kGroups; ++i) {
+    const int row = i / Tile::kGroups, group = i % Tile::kGroups;
+    out.store(rows[row], first_output + group * kColumnGroup, sums[row / 2] + 4 * group, row % 2, carry);
   }
 }
 
+template <typename T>
 struct AddSplits {
   const float* sums;
-  int splits;
-  int64_t stride;
-  float* out;
+  Splits splits;
+  Output<T> out;
 
   __device__ void operator()(int64_t item) const {
     float total = 0;
 #pragma unroll 4
-    for (int split = 0; split < splits; ++split) total += sums[split * stride + item];
-    out[item] = total;
+    for (int split = 0; split < splits.count; ++split) total += sums[split * splits.stride + item];
+    const uint32_t column = uint32_t(item) % out.columns;  // only a small result is split
+    if (out.lines) total = fmaf(total, out.lines[column].x, out.lines[column].y);
+    if (out.residual) total += widen(out.residual[item]);
+    out.data[item] = T(out.relu && total < 0 ? 0 : total);
   }
 };
 
 }  // namespace detail
 
-template <typename Product, typename T>
-void forward_tiled(const Cuda& on, const Forward<T>& problem, const Rows& features, const Plan& plan) {
+// Products of 16-bit operands take one group of taps.
+template <typename Product, typename Tile, typename T>
+void forward_tiled(const Cuda& on, const Forward<T>& problem, const Rows& features, const Plans& plans) {
+  using Operand = typename Product::Operand;
   constexpr int kMaxSplits = 14, kWantedWarps = 28;  // on each multiprocessor: over two rounds of them
-  const int outputs = problem.weight.outputs, groups = ceil_div(outputs, kColumnGroup);
-  const int width = ceil_div(groups, ceil_div(groups, detail::kTiledWarps)) * kColumnGroup;
-  const int64_t bands = ceil_div(problem.table.rows, kBand), size = int64_t{problem.table.rows} * outputs;
-  // 16-bit sums are rounded once, so they are never split.
-  const int64_t wanted = sizeof(T) == 4 ? kWantedWarps * chip(on).multiprocessors / (bands * groups) : 1;
-  const int splits = std::clamp<int64_t>(wanted, 1, std::clamp(plan.taps / 2, 1, kMaxSplits));
+  constexpr int kWarpWidth = Tile::kGroups * kColumnGroup;
+  const int outputs = problem.weight.outputs, across = ceil_div(outputs, kWarpWidth);
+  const int warps = ceil_div(across, ceil_div(across, Tile::kWarps));
+  const int64_t row_tiles = ceil_div(problem.table.rows, Tile::kBands * kBand);
+  // Sums of 16-bit products are too cheap to be worth a trip through memory.
+  const bool may_split = sizeof(Operand) == 4 && plans.groups == 1;
+  const int64_t wanted = may_split ? kWantedWarps * chip(on).multiprocessors / (row_tiles * Tile::kBands * across) : 1;
+  const detail::Splits splits{
+      static_cast<int>(std::clamp<int64_t>(wanted, 1, std::clamp(problem.table.taps / 2, 1, kMaxSplits))),
+      int64_t{problem.table.rows} * outputs};
 
-  const Packing weights(on, problem, width, round_up(features.granules, kSlab), Product::kLayout);
-  const Scratch<T> split_sums(on, splits > 1 ? splits * size : 0);
-  const Output<T> out{splits > 1 ? split_sums.data() : problem.out.data, weights.bias, outputs};
-  const Grid grid{bands * splits * weights.tiles, dim3(width),
-                  Product::kStages * (kBand + width) * kSlab * int{sizeof(Granule)}};
-  launch<detail::tiled_kernel<Product>>(on, grid, plan, features, static_cast<const PackedWeights&>(weights), out,
-                                        splits, size);
-  if constexpr (sizeof(T) == 4) {
-    if (splits > 1) parallel_for(on, size, detail::AddSplits{out.data, splits, size, problem.out.data});
+  const auto rows = StagedRows<T, Operand>::of(features);
+  const Packing<Operand> weights(on, problem, warps * kWarpWidth, round_up(rows.granules, kSlab), Product::kLayout);
+  const Scratch<float> split_sums(on, splits.count > 1 ? splits.count * splits.stride : 0);
+  const Output<T> out(problem, weights);
+  const Grid grid{row_tiles * splits.count * weights.tiles, dim3(warps * kWarpSize, Tile::kBands),
+                  Tile::kStages * (Tile::kBands * kBand * kSlab + weights.slab_size) * int{sizeof(Granule)}};
+  for_each_group(on, problem, plans, [&](const Plan& plan, int, const Carry& carry) {
+    launch<detail::tiled_kernel<Product, Tile>>(on, grid, plan, rows, static_cast<const PackedWeights&>(weights), out,
+                                                splits.count > 1 ? Carry{nullptr, split_sums.data()} : carry, splits);
+  });
+  if constexpr (sizeof(Operand) == 4) {
+    if (splits.count > 1) parallel_for(on, splits.stride, detail::AddSplits<T>{split_sums.data(), splits, out});
   }
 }
 

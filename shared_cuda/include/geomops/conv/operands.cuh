@@ -5,6 +5,7 @@
 #include "geomops/core/columns.h"
 #include "geomops/core/parallel_for.h"
 #include "geomops/core/tensor.h"
+#include "geomops/ptx/cp_async.cuh"
 
 namespace geomops::conv {
 
@@ -29,6 +30,26 @@ struct Rows {
   }
   // The rest of each row.
   __device__ Rows from(int granule) const { return {data + granule * sizeof(Granule), stride, granules - granule}; }
+};
+
+// Rows of T, counted in the granules of Operand that they fill in shared memory: as they are, or widened to floats.
+template <typename T, typename Operand>
+struct StagedRows : Rows {
+  static constexpr int kGrowth = sizeof(Operand) / sizeof(T);
+
+  static StagedRows of(const Rows& rows) { return {{rows.data, rows.stride, rows.granules * kGrowth}}; }
+
+  __device__ StagedRows from(int granule) const {
+    return {{data + granule * (sizeof(Granule) / kGrowth), stride, granules - granule}};
+  }
+  // The first granule of a row, or zeros.
+  __device__ void copy(Granule* target, int row, bool valid) const {
+    if constexpr (kGrowth == 1) {
+      ptx::copy_async<16>(target, at(row), valid);
+    } else {
+      ptx::copy_as_floats<4>(target, reinterpret_cast<const T*>(at(row)), valid);
+    }
+  }
 };
 
 namespace detail {

@@ -1,11 +1,13 @@
-// The three engines of the weight gradient. Each adds the outer products of a stage of pairs to a block's
+// The engines of the weight gradient. Each adds the outer products of a stage of pairs to a block's
 // kInputs x kOutputs sums, and at the end hands them to `store(input, output, two adjacent sums)`. An engine reads
-// up to kStagesInUse stages at a time, and after retire() is done with all but the newest of them.
+// up to kStagesInUse stages at a time, and after retire(), which a thread calls once its copies have landed, is done
+// with all but the newest of them.
 #pragma once
 
 #include "geomops/conv/operands.cuh"
+#include "geomops/conv/split.cuh"
 #include "geomops/ptx/ldmatrix.cuh"
-#include "geomops/ptx/mma.cuh"
+#include "geomops/ptx/mbarrier.cuh"
 #include "geomops/ptx/wgmma.cuh"
 
 namespace geomops::conv {
@@ -90,31 +92,20 @@ __device__ void store_fragments(const float (&sums)[kBlocks][4], int input, int 
   }
 }
 
-// mma.sync, for 16-bit types and TF32.
+// mma.sync, for 16-bit types.
 template <typename T, int kM, int kN, int kWarpsM, int kWarpsN, int kPairs>
 struct TensorOuter : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
   using Stage = PairStage<T, kM * kWarpsM, kN * kWarpsN, kPairs, true>;
-  static constexpr int kStagesInUse = 1, kDepth = 32 / sizeof(T);
+  static constexpr int kStagesInUse = 1, kDepth = 16;
   float sums[kM / 16][kN / 8][4] = {};
 
-  // 16 channels of kDepth pairs as mma's first operand, or as two of its second.
+  // 16 channels of 16 pairs as mma's first operand, or as two of its second.
   template <bool kFirst>
   __device__ void load(uint32_t (&fragment)[4], Stage& stage, int pair, int channel) const {
-    const auto channel_half = [](int i) { return kFirst ? i % 2 : i / 2; };
-    const auto pair_half = [](int i) { return kFirst ? i / 2 : i % 2; };
-    const int lane = this->lane();
-    if constexpr (sizeof(T) == 2) {
-      ptx::load_matrices_transposed(
-          fragment,
-          stage.channel(pair_half(lane / 8) * 8 + lane % 8, channel + channel_half(lane / 8) * 8) + pair * 64);
-    } else {
-      // A lane's two pairs are adjacent, not four apart, which avoids bank conflicts.
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        fragment[i] = ptx::round_to_tf32(
-            stage.channel(lane % 4 * 2 + pair_half(i), channel + channel_half(i) * 8 + lane / 4)[pair * 32]);
-      }
-    }
+    const int lane = this->lane(), channel_half = kFirst ? lane / 8 % 2 : lane / 16;
+    const int pair_half = kFirst ? lane / 16 : lane / 8 % 2;
+    ptx::load_matrices_transposed(fragment,
+                                  stage.channel(pair_half * 8 + lane % 8, channel + channel_half * 8) + pair * 64);
   }
 
   __device__ void retire() const {}
@@ -142,6 +133,73 @@ struct TensorOuter : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
   }
 };
 
+// mma.sync on floats: rounded to TF32 or, with kSplits, as split.cuh describes. Any channel may stand for any row or
+// column of a product. So lane (g, t) loads channels 4g to 4g + 3 of each 32 at once, for the pairs 2t and 2t + 1.
+template <bool kSplits, int kM, int kN, int kWarpsM, int kWarpsN, int kPairs>
+struct Tf32Outer : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
+  using Stage = PairStage<float, kM * kWarpsM, kN * kWarpsN, kPairs, true>;
+  static constexpr int kStagesInUse = 1, kDepth = 8;
+  float sums[kM / 16][kN / 8][4] = {};
+
+  __device__ auto load(Stage& stage, int pair, int channel) const {
+    return make_pack<2>([&](int which) {
+      const float* const four = stage.channel(this->lane() % 4 * 2 + which, channel + this->lane() / 4 * 4);
+      return *reinterpret_cast<const Pack<float, 4>*>(four + pair * 32);
+    });
+  }
+
+  template <int N>
+  __device__ static void set(Split<N>& operand, int i, float value) {
+    kSplits ? operand.set(i, value) : void(operand.high[i] = ptx::round_to_tf32(value));
+  }
+
+  __device__ void retire() const {}
+
+  __device__ void add(Stage& stage) {
+#pragma unroll
+    for (int pair = 0; pair < kPairs; pair += kDepth) {
+      Split<2> b[kN / 8];
+#pragma unroll
+      for (int panel = 0; panel < kN / 32; ++panel) {
+        const auto values = load(stage, pair, Stage::kInputs + this->first_output() + 32 * panel);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) set(b[4 * panel + i / 2], i % 2, values[i % 2][i / 2]);
+      }
+#pragma unroll
+      for (int panel = 0; panel < kM / 32; ++panel) {
+        const auto values = load(stage, pair, this->first_input() + 32 * panel);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          Split<4> a;
+#pragma unroll
+          for (int i = 0; i < 4; ++i) set(a, i, values[i / 2][2 * half + i % 2]);
+#pragma unroll
+          for (int j = 0; j < kN / 8; ++j) {
+            float (&target)[4] = sums[2 * panel + half][j];
+            kSplits ? split_mma(target, a, b[j]) : ptx::mma<float>(target, a.high, b[j].high);
+          }
+        }
+      }
+    }
+  }
+
+  template <typename Store>
+  __device__ void finish(const Store& store) {
+    const int input = this->first_input() + this->lane() / 4 * 4, output = this->first_output() + this->lane() % 4 * 8;
+#pragma unroll
+    for (int i = 0; i < kM / 16; ++i) {
+#pragma unroll
+      for (int j = 0; j < kN / 8; j += 2) {
+#pragma unroll
+        for (int c = 0; c < 4; ++c) {
+          store(input + i / 2 * 32 + i % 2 * 2 + c / 2, output + j / 4 * 32 + c % 2 * 4 + j % 4, sums[i][j][c],
+                sums[i][j + 1][c]);
+        }
+      }
+    }
+  }
+};
+
 // wgmma, a warpgroup for every 64 inputs. A stage's products run on while the next one's are issued.
 template <typename T, int kInputs, int kOutputs, int kPairs>
 struct HopperOuter {
@@ -151,7 +209,10 @@ struct HopperOuter {
 
   __device__ void retire() const {
 #if GEOMOPS_HAS_WGMMA
+    ptx::fence_shared_for_async();
     ptx::wait_for_products<1>();
+#else
+    __trap();
 #endif
   }
 
@@ -175,6 +236,8 @@ struct HopperOuter {
     ptx::wait_for_products<0>();
     ptx::pin(sums);
     store_fragments(sums, threadIdx.x / kWarpSize * 16, 0, store);
+#else
+    __trap();
 #endif
   }
 };

@@ -9,7 +9,8 @@
 
 namespace geomops::conv {
 
-// All kThreads of a block call every function together, and take up to kTake pairs at a time.
+// All kThreads of a block call every function together, and take up to kTake pairs at a time. If `swapped`, a pair
+// has its output row first.
 template <int kThreads, int kTake>
 class PairStream {
  public:
@@ -21,12 +22,13 @@ class PairStream {
     int counts[kWarps];
   };
 
-  __device__ PairStream(Shared& shared, const Table& table, int tap, int begin, int end)
+  __device__ PairStream(Shared& shared, const Table& table, int tap, bool swapped, int begin, int end)
       : shared_(shared),
         inputs_(table.neighbours + int64_t{tap} * table.rows),
         order_(table.order),
         next_(begin),
-        end_(end) {
+        end_(end),
+        swapped_(swapped) {
     fetch();
   }
 
@@ -72,7 +74,8 @@ class PairStream {
 #pragma unroll
     for (int i = 0; i < kScan; ++i) {
       const int mine = place + __popc(present[i] & ((1u << lane()) - 1));
-      if (fetched_[i].x >= 0) shared_.pairs[mine & (kCapacity - 1)] = fetched_[i];
+      const int2 pair = fetched_[i];
+      if (pair.x >= 0) shared_.pairs[mine & (kCapacity - 1)] = swapped_ ? int2{pair.y, pair.x} : pair;
       place += __popc(present[i]);
     }
     next_ += kBatch;
@@ -83,6 +86,7 @@ class PairStream {
   Shared& shared_;
   const int *inputs_, *order_;
   int next_, end_, head_ = 0, tail_ = 0, taken_ = 0;
+  bool swapped_;
   int2 fetched_[kScan];
 };
 

@@ -73,6 +73,12 @@ __global__ void __launch_bounds__(kAddThreads)
   const int64_t line = first / partials.pitch;
   const int output = first - line * partials.pitch, tap = line / partials.inputs,
             input = line - int64_t{tap} * partials.inputs;
+  if (std::is_same_v<Sum, float> && out.dtype == Dtype::float32 && out.strides[2] == 1 &&
+      out.outputs == partials.pitch) {
+    const int64_t at = table.weight_tap(tap) * out.strides[0] + input * out.strides[1] + output;
+    *reinterpret_cast<Sums*>(static_cast<Sum*>(out.data) + at) = total;
+    return;
+  }
 #pragma unroll
   for (int i = 0; i < kPartialsAtOnce; ++i) {
     if (output + i < out.outputs) out.set(table.weight_tap(tap), input, output + i, total[i]);

@@ -4,6 +4,9 @@
 // A row's mask has a bit for each tap (past 32 taps, for each group of them). Its key is the mask read as a Gray code,
 // so that adjacent keys differ in few taps, with the rarest tap as the top bit. Keys descend, which starts the
 // heaviest bands first. The sort is stable, so rows with one mask keep their spatial order.
+//
+// The taps may be cut into two groups, each with a plan and a pass of its own. Half as many taps have far fewer masks:
+// on LiDAR, products with zeros fall from 38% to 9%. That repays the second pass where arithmetic is the bound.
 #pragma once
 
 #include "geomops/conv/problem.h"
@@ -17,14 +20,20 @@ constexpr int kBand = 64;
 struct Plan {
   static constexpr int kTile = 4 * kBand;  // rows are padded to a multiple of this, with -1
   const int* entries;  // [taps + 1][padded]: each tap's input rows, then the output rows; then each band's mask
-  int taps, padded, taps_per_bit;
+  int first_tap, taps, padded, taps_per_bit;
 
-  Plan(const Table& table, const int* entries)
-      : entries(entries), taps(table.taps), padded(round_up(table.rows, kTile)), taps_per_bit(ceil_div(taps, 32)) {}
+  // One group's plan, among those at `all`.
+  Plan(const Table& table, const int* all, int groups, int group)
+      : first_tap(table.taps * int64_t{group} / groups),
+        taps(table.taps * int64_t{group + 1} / groups - first_tap),
+        padded(round_up(table.rows, kTile)),
+        taps_per_bit(ceil_div(taps, 32)) {
+    entries = all ? all + size(first_tap, table.rows, group) : nullptr;
+  }
 
-  static int64_t size(const Table& table) {
-    const int64_t padded = round_up(table.rows, kTile);
-    return (table.taps + 1) * padded + padded / kBand;
+  static int64_t size(int64_t taps, int rows, int groups) {
+    const int64_t padded = round_up(rows, kTile);
+    return (taps + groups) * padded + groups * padded / kBand;
   }
 
   GEOMOPS_HD const int* inputs(int tap) const { return entries + int64_t{tap} * padded; }
@@ -142,23 +151,34 @@ __global__ void __launch_bounds__(kPlanThreads)
   if (threadIdx.x % kBand == 0) const_cast<int*>(plan.masks())[place / kBand] = any | warp_masks[warp + 1];
 }
 
-}  // namespace detail
-
-// Fills Plan::size(table) entries.
-inline void make_plan(const Cuda& on, const Table& table, int* entries) {
-  if (table.rows == 0) return;
-  const Plan plan(table, entries);
+inline void fill_plan(const Cuda& on, const Table& whole, const Plan& plan) {
+  const Table table{whole.neighbours + int64_t{plan.first_tap} * whole.rows, whole.order, plan.taps, whole.rows};
   const int mask_bits = table.taps == 0 ? 0 : ceil_div(table.taps, plan.taps_per_bit);
   const uint32_t largest = (uint64_t{1} << mask_bits) - 1;
-  const int blocks = plan.padded / detail::kPlanThreads;
+  const int blocks = plan.padded / kPlanThreads;
 
   const Scratch<Slot> scratch(on, int64_t{table.rows} + ceil_div(table.rows + kWarpSize, 2));
   Slot* const sorted = scratch.data();
   uint32_t* const masks = reinterpret_cast<uint32_t*>(sorted + table.rows);
   int* const ranks = reinterpret_cast<int*>(masks + table.rows);
-  launch<detail::mask_kernel<>>(on, {blocks + 1, detail::kPlanThreads}, table, plan.taps_per_bit, masks, ranks);
-  sort_slots(on, table.rows, largest, detail::MakeKey{masks, ranks, largest}, sorted);
-  launch<detail::arrange_kernel<>>(on, {blocks, detail::kPlanThreads}, table, plan, masks, sorted);
+  launch<mask_kernel<>>(on, {blocks + 1, kPlanThreads}, table, plan.taps_per_bit, masks, ranks);
+  sort_slots(on, table.rows, largest, MakeKey{masks, ranks, largest}, sorted);
+  launch<arrange_kernel<>>(on, {blocks, kPlanThreads}, table, plan, masks, sorted);
 }
+
+}  // namespace detail
+
+// Fills Plan::size() entries.
+inline void make_plan(const Cuda& on, const Table& table, int groups, int* entries) {
+  for (int group = 0; group < groups && table.rows > 0; ++group) {
+    detail::fill_plan(on, table, Plan(table, entries, groups, group));
+  }
+}
+
+// The plans of all of a table's groups of taps.
+struct Plans {
+  const int* entries = nullptr;
+  int groups = 0;
+};
 
 }  // namespace geomops::conv

@@ -1,6 +1,7 @@
 // What the convolution engine computes. It knows no coordinates, only which input row lies under each tap.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "geomops/core/dtype.h"
@@ -29,6 +30,7 @@ struct Weights {
   int64_t strides[3] = {};
   int taps = 0, inputs = 0, outputs = 0;
 
+  bool is_transposed() const { return strides[1] < strides[2]; }
   Weights transposed() const { return {data, dtype, {strides[0], strides[2], strides[1]}, taps, outputs, inputs}; }
 
   template <typename T>
@@ -55,15 +57,48 @@ struct Weights {
   }
 };
 
-// out[row(p)] = bias + the sum over taps k of features[neighbour(k, p)] @ weight[weight_tap(k)].
+// What becomes of a sum: relu(norm(sum + bias) + residual), rounded once. Each vector is [1][1][outputs], and has no
+// data if it is left out. The norm's four come together.
+struct Epilogue {
+  Weights bias, mean, variance, weight, shift;
+  double eps = 0;
+  const void* residual = nullptr;  // contiguous, and like the result
+  bool relu = false;
+
+  template <typename W>
+  struct Line {
+    W slope, offset;
+  };
+
+  GEOMOPS_HD bool has_line() const { return bias.data || mean.data; }
+
+  // The bias and the norm of one output, for features of type T.
+  template <typename T, typename W = Wide<T>>
+  GEOMOPS_HD Line<W> line(int output) const {
+    const W added = bias.data ? widen(bias.get<T>(0, 0, output)) : 0;
+    if (!mean.data) return {1, added};
+    const W slope = weight.get<W>(0, 0, output) / std::sqrt(variance.get<W>(0, 0, output) + W(eps));
+    return {slope, (added - mean.get<W>(0, 0, output)) * slope + shift.get<W>(0, 0, output)};
+  }
+
+  // The rest, for element `at` of the result. NaN passes a ReLU.
+  template <typename T>
+  GEOMOPS_HD T finish(Wide<T> value, int64_t at) const {
+    if (residual) value += widen(static_cast<const T*>(residual)[at]);
+    return T(relu && value < 0 ? 0 : value);
+  }
+};
+
+// out[row(p)] = the epilogue of the sum over taps k of features[neighbour(k, p)] @ weight[weight_tap(k)].
 // On the reversed table, with transposed weights, this is also the gradient of the features.
 template <typename T>
 struct Forward {
   Table table;
   Matrix<const T> features;
   int input_rows;
-  Weights weight, bias;  // the bias is [1][1][outputs], and has no data if there is none
-  Matrix<T> out;         // contiguous
+  Weights weight;
+  Epilogue epilogue;
+  Matrix<T> out;  // contiguous
 };
 
 // out[weight_tap(k)] = the sum over positions p of the outer product of features[neighbour(k, p)] and grad[row(p)].
@@ -80,19 +115,5 @@ struct Allowance {
   bool tf32;
   int architecture;  // the newest whose kernels may run, so that one chip can test those of older ones
 };
-
-// Whether forward_direct.cuh takes a layer: its weights fit in shared memory, and its table has a whole run of rows.
-constexpr bool is_narrow(int element_bytes, int64_t rows, int64_t taps, int64_t inputs, int64_t outputs) {
-  const int64_t padded_inputs = inputs > 16 ? 32 : inputs > 8 ? 16 : 8;
-  return element_bytes == 2 && inputs <= 32 && outputs <= 64 && taps * padded_inputs <= 1024 && rows >= 32;
-}
-
-// Whether it is time to make a table's plan (see plan.cuh), after `uses` calls without. Most fast kernels on CUDA need
-// one. For a large narrow layer it costs what it saves in three calls, so it is made once the table has seen as many.
-constexpr bool wants_plan(int element_bytes, int64_t rows, int64_t taps, int64_t inputs, int64_t outputs,
-                          int64_t uses) {
-  if (!is_narrow(element_bytes, rows, taps, inputs, outputs)) return element_bytes < 8;
-  return inputs > 16 && rows > 100000 && uses >= 3;
-}
 
 }  // namespace geomops::conv

@@ -21,31 +21,33 @@ struct GradientBlock {
 };
 
 // Eight lanes copy a pair's line, a panel at a time. Channels past the end are skipped: their sums are never stored.
-template <int kThreads, typename Stage, typename Pairs>
-__device__ void copy_pairs(Stage& stage, const Pairs& pairs, int count, const Rows& features, const Rows& grad) {
+template <int kThreads, typename Stage, typename Pairs, typename Source>
+__device__ void copy_pairs(Stage& stage, const Pairs& pairs, int count, const Source& features, const Source& grad) {
   constexpr int kAtOnce = kThreads / Stage::kPanelWidth,
                 kFromFeatures = Stage::kInputs / kPerGranule<typename Stage::T>;
-  static_assert(Stage::kPairs % kAtOnce == 0 && (!Stage::kSwizzled || kAtOnce % 8 == 0));
+  static_assert(Stage::kPairs % kAtOnce == 0);
   const int column = threadIdx.x % Stage::kPanelWidth, first = threadIdx.x / Stage::kPanelWidth;
   const auto rows = make_pack<Stage::kPairs / kAtOnce>([&](int i) { return pairs[first + i * kAtOnce]; });
 #pragma unroll
   for (int start = 0; start < Stage::kPanels * Stage::kPanelWidth; start += Stage::kPanelWidth) {
     const bool is_feature =
         start + Stage::kPanelWidth <= kFromFeatures || (start < kFromFeatures && start + column < kFromFeatures);
-    const Rows source = is_feature ? features.from(start + column) : grad.from(start + column - kFromFeatures);
+    const Source source = is_feature ? features.from(start + column) : grad.from(start + column - kFromFeatures);
     if (source.granules <= 0) continue;
-    Granule* const target = &stage.granule(first, column) + start * Stage::kPairs;
 #pragma unroll
     for (int i = 0; i < Stage::kPairs / kAtOnce; ++i) {
-      ptx::copy_async<16>(target + i * kThreads, source.at(is_feature ? rows[i].x : rows[i].y),
-                          i * kAtOnce < count - first);
+      // The swizzle repeats every eight pairs.
+      Granule* const target =
+          &stage.granule(first + i * kAtOnce % 8, column) + i * kAtOnce / 8 * 8 * Stage::kPanelWidth;
+      source.copy(target + start * Stage::kPairs, is_feature ? rows[i].x : rows[i].y, i * kAtOnce < count - first);
     }
   }
 }
 
-template <typename Engine, int kStages, int kBlocks>
+template <typename Engine, int kStages, int kBlocks, typename Source>
 __global__ void __launch_bounds__(Engine::kThreads, kBlocks)
-    weight_gradient_kernel(Table table, Rows features, Rows grad, Regions regions, Partials<float> partials) {
+    weight_gradient_kernel(Table table, bool swapped, Source features, Source grad, Regions regions,
+                           Partials<float> partials) {
   using Block = GradientBlock<Engine, kStages>;
   using Stage = typename Block::Stage;
   constexpr int kAhead = kStages - Engine::kStagesInUse;
@@ -60,7 +62,7 @@ __global__ void __launch_bounds__(Engine::kThreads, kBlocks)
   features = features.from(first_input / kPerGranule<typename Stage::T>);
   grad = grad.from(first_output / kPerGranule<typename Stage::T>);
 
-  typename Block::Pairs pairs(shared.pairs, table, tap, regions.begin(region), regions.begin(region + 1));
+  typename Block::Pairs pairs(shared.pairs, table, tap, swapped, regions.begin(region), regions.begin(region + 1));
   Engine engine;
   int copied = 0;
 #pragma unroll 1
@@ -104,20 +106,32 @@ Regions choose_regions(const Cuda& on, const WeightGradient<T>& problem, int64_t
   return {problem.table.rows, static_cast<int>(length), fills_chip >= fits_cache && affordable > 8};
 }
 
-// kBlocks of them should fit on a multiprocessor.
-template <typename Engine, int kStages, int kBlocks, typename T>
-void weight_gradient_with(const Cuda& on, const WeightGradient<T>& problem) {
+// An engine, its stages, and how many such blocks should fit on a multiprocessor.
+template <typename Engine_, int kStages_, int kBlocks_>
+struct OuterTile {
+  using Engine = Engine_;
+  static constexpr int kStages = kStages_, kBlocks = kBlocks_;
+};
+
+// A result whose inputs are adjacent in memory is worked out transposed, with the two rows of each pair swapped.
+template <typename Tile, typename T>
+void weight_gradient_with(const Cuda& on, WeightGradient<T> problem) {
+  using Engine = typename Tile::Engine;
   using Stage = typename Engine::Stage;
+  using Source = StagedRows<T, typename Stage::T>;
   const AlignedRows features(on, problem.features, problem.input_rows, problem.out.inputs);
   const AlignedRows grad(on, problem.grad, problem.table.rows, problem.out.outputs);
+  Source left = Source::of(features), right = Source::of(grad);
+  const bool swapped = problem.out.is_transposed();
+  if (swapped) std::swap(left, right), problem.out = problem.out.transposed();
   const int64_t tiles =
       int64_t{ceil_div(problem.out.inputs, Stage::kInputs)} * ceil_div(problem.out.outputs, Stage::kOutputs);
-  const Regions regions = choose_regions(on, problem, tiles, kBlocks);
+  const Regions regions = choose_regions(on, problem, tiles, Tile::kBlocks);
   const Grid grid{regions.count * tiles * problem.table.taps, Engine::kThreads,
-                  sizeof(detail::GradientBlock<Engine, kStages>)};
+                  sizeof(detail::GradientBlock<Engine, Tile::kStages>)};
   sum_over_regions(on, problem, regions, [&](const Partials<float>& partials) {
-    launch<detail::weight_gradient_kernel<Engine, kStages, kBlocks>>(
-        on, grid, problem.table, static_cast<const Rows&>(features), static_cast<const Rows&>(grad), regions, partials);
+    launch<detail::weight_gradient_kernel<Engine, Tile::kStages, Tile::kBlocks, Source>>(
+        on, grid, problem.table, swapped, left, right, regions, partials);
   });
 }
 

@@ -7,7 +7,7 @@
 namespace geomops::conv {
 namespace detail {
 
-// The formula itself, a thread a partial sum: for float64, and 16-bit types on chips without suitable tensor cores.
+// The formula itself, a thread a partial sum: for float64.
 template <typename T>
 struct PlainWeightGradient {
   WeightGradient<T> problem;
@@ -46,35 +46,85 @@ inline int best_side(const Weights& shape, std::initializer_list<int> sides, int
   return std::min(sides, [&](int a, int b) { return cost(a) < cost(b); });
 }
 
+template <typename T>
+void choose_half_tile(const Cuda& on, const WeightGradient<T>& problem, const Hardware& hardware) {
+  const int side = best_side(problem.out, {32, 64, 128}, 256);
+  if (side == 32) return weight_gradient_with<OuterTile<TensorOuter<T, 16, 16, 2, 2, 128>, 2, 5>>(on, problem);
+  if constexpr (is_built_for(90)) {
+    if (hardware.has_wgmma) {
+      const int across = problem.out.is_transposed() ? problem.out.inputs : problem.out.outputs;
+      if (side == 64) return weight_gradient_with<OuterTile<HopperOuter<T, 64, 64, 64>, 4, 3>>(on, problem);
+      if (round_up(across, 128) % 256 == 0)
+        return weight_gradient_with<OuterTile<HopperOuter<T, 128, 256, 64>, 4, 1>>(on, problem);
+      return weight_gradient_with<OuterTile<HopperOuter<T, 128, 128, 32>, 6, 2>>(on, problem);
+    }
+  }
+  if constexpr (std::is_same_v<T, Half>) {
+    switch (variant("WV")) {
+      case 1:
+        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 64, 2, 2, 32>, 4, 2>>(on, problem);
+      case 2:
+        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 64, 2, 2, 64>, 2, 2>>(on, problem);
+      case 3:
+        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 64, 2, 4, 32>, 3, 1>>(on, problem);
+      case 4:
+        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 32, 2, 4, 64>, 2, 2>>(on, problem);
+      case 5:
+        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 32, 2, 4, 32>, 4, 2>>(on, problem);
+      case 6:
+        return weight_gradient_with<OuterTile<TensorOuter<T, 32, 32, 2, 2, 64>, 2, 5>>(on, problem);
+      case 7:
+        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 32, 1, 2, 32>, 3, 8>>(on, problem);
+      case 8:
+        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 64, 2, 2, 32>, 2, 3>>(on, problem);
+    }
+  }
+  if (side == 64) return weight_gradient_with<OuterTile<TensorOuter<T, 32, 32, 2, 2, 64>, 3, 3>>(on, problem);
+  weight_gradient_with<OuterTile<TensorOuter<T, 64, 32, 2, 4, 32>, 3, 2>>(on, problem);
+}
+
+template <bool kSplits>
+void choose_tf32_tile(const Cuda& on, const WeightGradient<float>& problem) {
+  const int side = best_side(problem.out, {32, 64, 96, 128}, kSplits ? 48 : 128);
+  switch (variant("WV")) {
+    case 1:
+      return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 64, 64, 2, 2, 16>, 3, 2>>(on, problem);
+    case 2:
+      return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 64, 32, 1, 2, 16>, 3, 6>>(on, problem);
+    case 3:
+      return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 64, 64, 2, 2, 32>, 2, 2>>(on, problem);
+  }
+  if (side == 32) return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 32, 32, 1, 1, 16>, 3, 14>>(on, problem);
+  if (side == 64) return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 32, 32, 2, 2, 32>, 3, 4>>(on, problem);
+  if (side == 96) return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 96, 32, 1, 3, 24>, 2, 4>>(on, problem);
+  weight_gradient_with<OuterTile<Tf32Outer<kSplits, 64, 32, 2, 4, 32>, 2, 2>>(on, problem);
+}
+
+template <typename T>
+void choose_register_tile(const Cuda& on, const WeightGradient<T>& problem) {
+  const int side = best_side(problem.out, {32, 64, 96}, 16);
+  if (side == 32) return weight_gradient_with<OuterTile<FloatOuter<32, 32, 1, 1, 16>, 3, 14>>(on, problem);
+  if (side == 64) return weight_gradient_with<OuterTile<FloatOuter<64, 32, 1, 2, 16>, 3, 6>>(on, problem);
+  weight_gradient_with<OuterTile<FloatOuter<32, 96, 3, 1, 12>, 4, 4>>(on, problem);
+}
+
 }  // namespace detail
 
 template <typename T>
 void weight_gradient(const Cuda& on, const WeightGradient<T>& problem, const Allowance& allowed) {
-  const TensorCores cores = tensor_cores(on, allowed);
+  constexpr int kLongTable = 512;
+  const Hardware hardware(on, allowed.architecture);
+  const Arithmetic arithmetic = arithmetic_for<T>(hardware, allowed.tf32, problem.table.rows >= kLongTable);
+  if constexpr (kHasRegisterTiles<T>) {
+    if (arithmetic == Arithmetic::registers) return detail::choose_register_tile(on, problem);
+  }
   if constexpr (sizeof(T) == 8) {
     detail::plain_weight_gradient(on, problem);
-  } else if constexpr (sizeof(T) == 2) {
-    if (cores == TensorCores::none) return detail::plain_weight_gradient(on, problem);
-    const int side = detail::best_side(problem.out, {32, 64, 128}, 256);
-    if (side == 32) return weight_gradient_with<TensorOuter<T, 16, 16, 2, 2, 128>, 2, 5>(on, problem);
-    if (cores == TensorCores::mma) {
-      if (side == 64) return weight_gradient_with<TensorOuter<T, 32, 32, 2, 2, 64>, 4, 3>(on, problem);
-      return weight_gradient_with<TensorOuter<T, 64, 32, 2, 4, 32>, 4, 2>(on, problem);
-    }
-    if (side == 64) return weight_gradient_with<HopperOuter<T, 64, 64, 64>, 4, 3>(on, problem);
-    if (round_up(problem.out.outputs, 128) % 256 == 0)
-      return weight_gradient_with<HopperOuter<T, 128, 256, 64>, 4, 1>(on, problem);
-    weight_gradient_with<HopperOuter<T, 128, 128, 32>, 6, 2>(on, problem);
-  } else if (allowed.tf32 && cores != TensorCores::none) {
-    const int side = detail::best_side(problem.out, {32, 64, 128}, 128);
-    if (side == 32) return weight_gradient_with<TensorOuter<T, 16, 16, 2, 2, 64>, 4, 3>(on, problem);
-    if (side == 64) return weight_gradient_with<TensorOuter<T, 32, 32, 2, 2, 32>, 4, 3>(on, problem);
-    weight_gradient_with<TensorOuter<T, 64, 32, 2, 4, 32>, 2, 2>(on, problem);
+  } else if constexpr (sizeof(T) == 4) {
+    arithmetic == Arithmetic::split ? detail::choose_tf32_tile<true>(on, problem)
+                                    : detail::choose_tf32_tile<false>(on, problem);
   } else {
-    const int side = detail::best_side(problem.out, {32, 64, 96}, 16);
-    if (side == 32) return weight_gradient_with<FloatOuter<32, 32, 1, 1, 16>, 3, 14>(on, problem);
-    if (side == 64) return weight_gradient_with<FloatOuter<64, 32, 1, 2, 16>, 3, 6>(on, problem);
-    weight_gradient_with<FloatOuter<32, 96, 3, 1, 12>, 4, 4>(on, problem);
+    detail::choose_half_tile(on, problem, hardware);
   }
 }
 

@@ -108,6 +108,18 @@ inline void require_like(const Tensor& tensor, const char* name, Dtype dtype, co
           ", expected ", dtype, " of shape ", shape);
 }
 
+inline void require_contiguous(const Tensor& tensor, const char* name, Dtype dtype, const Shape& shape) {
+  require_like(tensor, name, dtype, shape);
+  for (int64_t axis = shape.axes - 1, stride = 1; axis >= 0 && shape.elements() > 0; stride *= shape[axis--]) {
+    require(shape[axis] == 1 || tensor.strides[axis] == stride, name, " is not contiguous");
+  }
+}
+
+inline const int* contiguous_ints(const Tensor& tensor, const char* name, const Shape& shape) {
+  require_contiguous(tensor, name, Dtype::int32, shape);
+  return tensor.as<const int>();
+}
+
 // A new contiguous tensor, not initialised.
 template <typename Backend>
 Tensor empty(const Backend& on, Dtype dtype, const Shape& shape) {

@@ -1,5 +1,5 @@
-// A warpgroup's asynchronous tensor-core product, sums[64 x N] += a[64 x 16] * b[16 x N], of 16-bit operands in
-// shared memory (sm_90a). Warp w holds rows 16w to 16w + 15, each 8 columns of them as mma.cuh describes.
+// A warpgroup's asynchronous tensor-core product, sums[64 x N] += a[64 x K] * b[K x N] (sm_90a). K is 16 for 16-bit
+// operands and 8 for TF32. Warp w holds rows 16w to 16w + 15, each 8 columns of them as mma.cuh describes.
 #pragma once
 
 #include <cstdint>
@@ -28,8 +28,10 @@ __device__ __forceinline__ uint64_t advance_operand(uint64_t operand, int bytes)
 }
 
 // clang-format off
+#define GEOMOPS_NAMES_32 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define GEOMOPS_NAMES_64 \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+  GEOMOPS_NAMES_32 \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define GEOMOPS_NAMES_96 \
   GEOMOPS_NAMES_64 \
@@ -56,9 +58,13 @@ __device__ __forceinline__ uint64_t advance_operand(uint64_t operand, int bytes)
 #define GEOMOPS_WGMMA(n, operands, across)                                          \
   if constexpr (8 * kBlocks == n && kHalf) GEOMOPS_WGMMA_OF(n, "f16", operands, across);  \
   if constexpr (8 * kBlocks == n && !kHalf) GEOMOPS_WGMMA_OF(n, "bf16", operands, across)
+#define GEOMOPS_WGMMA_TF32(n, operands)                                                                         \
+  if constexpr (8 * kBlocks == n)                                                                               \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" GEOMOPS_NAMES_##n "}, " operands ", 1, 1;" \
+               : GEOMOPS_SUMS_##n(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAdds}) : "memory")
 // clang-format on
 
-// Both operands' lines run along the depth, or with kAcross, along their other axis.
+// 16-bit operands in shared memory. Both operands' lines run along the depth, or with kAcross, along their other axis.
 template <typename T, bool kAcross, int kBlocks>
 __device__ __forceinline__ void wgmma(float (&sums)[kBlocks][4], uint64_t a, uint64_t b) {
   constexpr bool kHalf = std::is_same_v<T, Half>;
@@ -68,6 +74,18 @@ __device__ __forceinline__ void wgmma(float (&sums)[kBlocks][4], uint64_t a, uin
   GEOMOPS_WGMMA(96, "%48, %49", "%50");
   GEOMOPS_WGMMA(128, "%64, %65", "%66");
   GEOMOPS_WGMMA(256, "%128, %129", "%130");
+}
+
+// TF32, with the first operand in registers, as mma.cuh lays it out. The second's lines run along the depth. Unless
+// kAdds, the product replaces the sums.
+template <bool kAdds, int kBlocks>
+__device__ __forceinline__ void wgmma_tf32(float (&sums)[kBlocks][4], const uint32_t (&a)[4], uint64_t b) {
+  static_assert(kBlocks == 4 || kBlocks == 8 || kBlocks == 12 || kBlocks == 16 || kBlocks == 32);
+  GEOMOPS_WGMMA_TF32(32, "{%16, %17, %18, %19}, %20, %21");
+  GEOMOPS_WGMMA_TF32(64, "{%32, %33, %34, %35}, %36, %37");
+  GEOMOPS_WGMMA_TF32(96, "{%48, %49, %50, %51}, %52, %53");
+  GEOMOPS_WGMMA_TF32(128, "{%64, %65, %66, %67}, %68, %69");
+  GEOMOPS_WGMMA_TF32(256, "{%128, %129, %130, %131}, %132, %133");
 }
 
 // Comes before a batch of products.

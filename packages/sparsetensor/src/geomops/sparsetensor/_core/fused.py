@@ -1,8 +1,9 @@
 """A run of stages as one step. A stage is a convolution, a batch norm and a ReLU, and a residual may be added before
 the last ReLU.
 
-On a small scene a network waits for Python, not for the GPU. So a whole run is one node of the autograd graph. Like
-`norm`, this is only ever a shortcut: the caller has asked `may_fuse`, and has found each module plain.
+On a small scene a network waits for Python, not for the GPU. So in inference a stage is one convolution with an
+epilogue, and in training a whole run is one node of the autograd graph. Like `norm`, this is only ever a shortcut: the
+caller has asked `may_fuse`, and has found each module plain.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from torch.autograd import Function
 from .._runtime.ops import Gradients
 from .._runtime.watchers import bare_apply, is_intercepted
 from ..engine import ops
+from ..engine.table import table_for
 from .convolution import Convolution
 from .norm import Norm, add_and_relu, batch_norm_gradients, normalize_again
 
@@ -54,11 +56,20 @@ def run_stages(stages: Sequence[Stage], features: Tensor, residual: Tensor | Non
             tensors += convolution[:2] + (norm[:2] if norm else (None, None))
         if any(each is not None and each.requires_grad for each in tensors):
             return _record(stages, *tensors) if all(stage.norm for stage in stages) else None
-    for number, (convolution, norm, relu) in enumerate(stages, 1):
-        added = residual if number == len(stages) else None
-        features = _product(features, convolution, convolution.setup(features, False))
-        features = norm.evaluate(features, added, relu) if norm else add_and_relu(features, added, relu)
-    return features
+    for stage in stages[:-1]:
+        features = _infer(stage, features, None)
+    return _infer(stages[-1], features, residual)
+
+
+def _infer(stage: Stage, features: Tensor, residual: Tensor | None) -> Tensor:
+    convolution, norm, relu = stage
+    weight, bias, table, inputs, outputs, outputs_first, tf32 = convolution
+    if table is None or (norm and norm.batches is not None):
+        convolved = _product(features, convolution, convolution.setup(features, False))
+        return norm.evaluate(convolved, residual, relu) if norm else add_and_relu(convolved, residual, relu)
+    line = (norm.mean, norm.variance, norm.weight, norm.bias, norm.eps) if norm else (None, None, None, None, 0.0)
+    added, ahead = residual if residual is None else residual.contiguous(), table_for(table, features, inputs, outputs)
+    return ops.convolve_normalize.unintercepted(features, weight, bias, *line, added, relu, *ahead, outputs_first, tf32)
 
 
 def _product(features: Tensor, convolution: Convolution, setup: tuple[Any, ...]) -> Tensor:

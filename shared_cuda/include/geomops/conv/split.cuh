@@ -1,0 +1,33 @@
+// float32 products on tensor cores. A float is split into two TF32 values, high + low, and a product is the three
+// terms low * high + high * low + high * high. What that leaves out is about one rounding of float32, at any exponent.
+//
+// Tensor cores truncate as they add, so a long sum in them would drift. They therefore add only one step of 8 products,
+// small terms first, and ordinary float32 additions gather the steps.
+#pragma once
+
+#include "geomops/ptx/mma.cuh"
+
+namespace geomops::conv {
+
+// Operands of N registers. The low part of an infinity is NaN.
+template <int N>
+struct Split {
+  uint32_t high[N], low[N];
+
+  __device__ void set(int i, float value) {
+    high[i] = (bit_cast<uint32_t>(value) + 0x1000) & 0xffffe000;
+    low[i] = bit_cast<uint32_t>(value - bit_cast<float>(high[i]));
+  }
+};
+
+// ptx::mma, to float32 accuracy.
+__device__ __forceinline__ void split_mma(float (&sums)[4], const Split<4>& a, const Split<2>& b) {
+  float step[4] = {};
+  ptx::mma<float>(step, a.low, b.high);
+  ptx::mma<float>(step, a.high, b.low);
+  ptx::mma<float>(step, a.high, b.high);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sums[i] += step[i];
+}
+
+}  // namespace geomops::conv

@@ -10,15 +10,21 @@ from torch import Tensor, nn
 
 from .._core.arguments import PerAxis, checked_channels
 from .._core.convolution import Convolution, convolve
+from .._runtime.checks import AUTOCAST
 from .._runtime.watchers import eager
+from .enums import ConvolutionMode
+from .errors import AssertedRuntimeError, AssertedValueError
 from .kernel import KernelGenerator
 from .keys import CoordinateMapKey
+from .left_out import keywords
 from .sliding import SlidingLayer, Target
 from .tensor import SparseTensor
 
 
 class WeightedLayer(SlidingLayer):
     """A sliding layer with a `kernel` and, perhaps, a `bias` of `[1, out_channels]`."""
+
+    convolution_mode = ConvolutionMode.DEFAULT
 
     def _make_parameters(self, in_channels: int, out_channels: int, kernel_shape: tuple[int, ...], bias: bool) -> None:
         self.in_channels, self.out_channels = in_channels, out_channels
@@ -44,11 +50,35 @@ class WeightedLayer(SlidingLayer):
         self._require_input(input)
         features = input._features
         if features.shape[1] != self.in_channels:
-            raise ValueError(f"input has {features.shape[1]} channels, expected in_channels, {self.in_channels}")
+            raise AssertedValueError(
+                f"input has {features.shape[1]} channels, expected in_channels, {self.in_channels}"
+            )
+        if (kernel := self._parameters.get("kernel")) is not None:  # a parametrised one is computed at each access
+            _require_like_kernel(features, kernel)
         return features
 
 
-class _Convolution(WeightedLayer):
+def _require_like_kernel(features: Tensor, kernel: Tensor) -> None:
+    if features.is_cuda is not kernel.is_cuda:
+        raise AssertedRuntimeError(
+            f"the input's features are on {features.device}, expected the same device as the layer's kernel, "
+            f"{kernel.device}: move the model with to(device), and build the tensor with device="
+        )
+    if features.dtype is not kernel.dtype and not (
+        features.dtype in AUTOCAST
+        and kernel.dtype in AUTOCAST
+        and torch.is_autocast_enabled("cuda" if features.is_cuda else "cpu")
+    ):
+        raise AssertedValueError(
+            f"the input's features are {features.dtype}, expected {kernel.dtype} like the layer's kernel: "
+            f"cast them with to({kernel.dtype})" + (", or cast the model" if features.is_floating_point() else "")
+        )
+
+
+class MinkowskiConvolutionBase(WeightedLayer):
+    """The base of the three convolutions. It has the arguments of `MinkowskiConvolution`, and `is_transpose`."""
+
+    @keywords()
     def __init__(
         self,
         in_channels: int,
@@ -58,10 +88,12 @@ class _Convolution(WeightedLayer):
         dilation: PerAxis = 1,
         bias: bool = False,
         kernel_generator: KernelGenerator | None = None,
+        is_transpose: bool = False,
         expand_coordinates: bool = False,
         convolution_mode: Any = None,
         dimension: int | None = None,
     ) -> None:
+        self.is_transpose, self.convolution_mode = bool(is_transpose), convolution_mode or ConvolutionMode.DEFAULT
         super().__init__(kernel_size, stride, dilation, kernel_generator, expand_coordinates, dimension)
         channels = checked_channels(in_channels, "in_channels"), checked_channels(out_channels, "out_channels")
         generator = self.kernel_generator
@@ -95,6 +127,15 @@ class _Convolution(WeightedLayer):
         kernel, table = kernel[None] if kernel.dim() == 2 else kernel, kernel_map.table(self.is_transpose)
         return key, Convolution(kernel, bias, table, self.in_channels, self.out_channels)
 
+    @property
+    def use_mm(self) -> bool:
+        """Whether the layer is a matrix product on the input's map, with a `kernel` of ``[in, out]``."""
+        return self._is_product
+
+    @use_mm.setter
+    def use_mm(self, value: bool) -> None:
+        self._is_product = bool(value)
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         """A kernel of one tap loads with or without that axis."""
         saved, matrix = state_dict.get(f"{prefix}kernel"), (self.in_channels, self.out_channels)
@@ -103,30 +144,113 @@ class _Convolution(WeightedLayer):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
-class MinkowskiConvolution(_Convolution):
-    """`out[q] = bias + sum(input[q + offset[k]] @ kernel[k])`, over the taps `k` whose neighbour is present.
+class _Convolution(MinkowskiConvolutionBase):
+    """One whose class says whether it is transposed."""
 
-    `kernel` is `[K, in, out]`; with one tap and stride 1 it is `[in, out]`, and the layer is a matrix product. The
-    output is on the input's coordinates, rounded down to the new tensor stride. With `expand_coordinates` it is on a
-    new map, of each coordinate plus each offset that is a multiple of that stride. `convolution_mode` is ignored.
+    @keywords()
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis = -1,
+        stride: PerAxis = 1,
+        dilation: PerAxis = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        expand_coordinates: bool = False,
+        convolution_mode: Any = None,
+        dimension: int | None = None,
+    ) -> None:
+        shape = in_channels, out_channels, kernel_size, stride, dilation, bias, kernel_generator
+        super().__init__(*shape, self.is_transpose, expand_coordinates, convolution_mode, dimension)
+
+
+class MinkowskiConvolution(_Convolution):
+    """A convolution over the occupied sites: features ``[N, in_channels]`` to ``[M, out_channels]``.
+
+    ``out[q] = bias + sum(input[q + offset[k]] @ kernel[k])``, over the taps `k` whose neighbour is present. An offset
+    is the tap's step (see `KernelGenerator`) times the dilation and the input's tensor stride. At stride 1 the output
+    has the input's rows. Otherwise it has the distinct coordinates rounded down to the new tensor stride, ascending by
+    batch index.
+
+    Args:
+        in_channels: the number of the input's channels.
+        out_channels: the number of the output's channels.
+        kernel_size: the kernel's extent: an int, or one for each axis. An even size is not centred.
+        stride: the factor by which the tensor stride grows: an int, or one for each axis.
+        dilation: the distance between taps, in cells of the input: an int, or one for each axis.
+        bias: whether to add a learnt bias to every output row.
+        kernel_generator: a `KernelGenerator`, which takes the place of `kernel_size`, `stride` and `dilation`.
+        expand_coordinates: whether the output is on a new map, of each coordinate plus each offset that is a multiple
+            of the new tensor stride.
+        convolution_mode: a hint that changes no result.
+        dimension: D, the number of spatial axes. It is required unless `kernel_generator` is given.
+
+    Attributes:
+        kernel: ``[K, in_channels, out_channels]`` for K taps. With one tap and stride 1 it is
+            ``[in_channels, out_channels]``, and the layer is a matrix product.
+        bias: ``[1, out_channels]``, or None.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [0, 3]])  # one sample, at 0, 1 and 3 on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), coordinates)
+        >>> conv = ME.MinkowskiConvolution(1, 1, kernel_size=3, dimension=1)
+        >>> _ = conv.load_state_dict({"kernel": torch.tensor([1.0, 10.0, 100.0]).view(3, 1, 1)})
+        >>> conv(x).F.tolist()
+        [[210.0], [21.0], [40.0]]
+        >>> y = ME.MinkowskiConvolution(1, 8, kernel_size=2, stride=2, dimension=1)(x)
+        >>> y.shape, y.tensor_stride
+        (torch.Size([2, 8]), [2])
     """
 
 
 class MinkowskiConvolutionTranspose(_Convolution):
-    """`out[p + offset[k]] += input[p] @ kernel[k]`, at the input's tensor stride divided by `stride`.
+    """A convolution's transpose, which goes to a finer map: features ``[N, in_channels]`` to ``[M, out_channels]``.
 
-    The output is on the first map that the manager had at that stride. If there is none, or with `expand_coordinates`,
-    it is on a new map of each coordinate plus each offset.
+    ``out[p + offset[k]] += input[p] @ kernel[k]``, with offsets in cells of the output. The output is on the first map
+    that the manager had at its tensor stride, so a decoder lands on its encoder's rows. If there is none, it is on a
+    new map of each coordinate plus each offset. To choose the map, call the layer as ``up(y, skip)``.
+
+    The arguments and attributes are those of `MinkowskiConvolution`, but for these two.
+
+    Args:
+        stride: the factor by which the tensor stride shrinks, which must divide it: an int, or one for each axis.
+        expand_coordinates: whether the output is on a new map even if the manager has one at that tensor stride.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [0, 3]])  # one sample, at 0, 1 and 3 on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), coordinates)
+        >>> down = ME.MinkowskiConvolution(1, 8, kernel_size=2, stride=2, dimension=1)
+        >>> up = ME.MinkowskiConvolutionTranspose(8, 4, kernel_size=2, stride=2, dimension=1)
+        >>> ME.cat(up(down(x)), x).shape
+        torch.Size([3, 5])
     """
 
     is_transpose = True
 
 
 class MinkowskiGenerativeConvolutionTranspose(_Convolution):
-    """A transposed convolution whose output is always on a new map, of each coordinate plus each offset."""
+    """A transposed convolution that grows new sites: features ``[N, in_channels]`` to ``[M, out_channels]``.
+
+    The output is always on a new map, of each coordinate plus each offset, ascending by batch index. The arguments and
+    attributes are those of `MinkowskiConvolutionTranspose`, without `expand_coordinates`.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> x = ME.SparseTensor(torch.ones(1, 8), torch.IntTensor([[0, 4]]), tensor_stride=2)
+        >>> grow = ME.MinkowskiGenerativeConvolutionTranspose(8, 4, kernel_size=2, stride=2, dimension=1)
+        >>> sorted(grow(x).C.tolist())
+        [[0, 4], [0, 5]]
+    """
 
     is_transpose = True
 
+    @keywords()
     def __init__(
         self,
         in_channels: int,
@@ -139,6 +263,5 @@ class MinkowskiGenerativeConvolutionTranspose(_Convolution):
         convolution_mode: Any = None,
         dimension: int | None = None,
     ) -> None:
-        super().__init__(
-            in_channels, out_channels, kernel_size, stride, dilation, bias, kernel_generator, True, None, dimension
-        )
+        shape = in_channels, out_channels, kernel_size, stride, dilation, bias, kernel_generator
+        super().__init__(*shape, True, convolution_mode, dimension)

@@ -1,10 +1,31 @@
 """The enumerations. Each counts from 0, and can be built from an int."""
 
-from enum import IntEnum
+from enum import EnumMeta, IntEnum
+from typing import TYPE_CHECKING, NoReturn
+
+from .errors import AssertedValueError
+from .left_out import advice_on
 
 
-class SparseTensorQuantizationMode(IntEnum):
-    """How the rows of equal coordinates are merged."""
+class _ExplainsMissing(EnumMeta):
+    if not TYPE_CHECKING:
+
+        def __getattr__(cls, name):
+            raise AttributeError(advice_on(f"{cls.__name__}.{name}") or f"{cls.__name__} has no member {name!r}")
+
+
+class _Enum(IntEnum, metaclass=_ExplainsMissing):
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise AssertedValueError(f"{value!r} is not a valid {cls.__name__}, expected {' or '.join(cls.__members__)}")
+
+
+class SparseTensorQuantizationMode(_Enum):
+    """How the rows of equal coordinates are merged.
+
+    `RANDOM_SUBSAMPLE` keeps the first, and the next two take the mean and the sum. `MAX_POOL` takes each channel's
+    maximum, and `NO_QUANTIZATION` refuses repeats. The last merges nothing: use `TensorField.splat`.
+    """
 
     RANDOM_SUBSAMPLE = 0
     UNWEIGHTED_AVERAGE = 1
@@ -14,23 +35,23 @@ class SparseTensorQuantizationMode(IntEnum):
     SPLAT_LINEAR_INTERPOLATION = 5
 
 
-class SparseTensorOperationMode(IntEnum):
+class SparseTensorOperationMode(_Enum):
     """Whether a tensor built without a manager gets a new one or the global one."""
 
     SEPARATE_COORDINATE_MANAGER = 0
     SHARE_COORDINATE_MANAGER = 1
 
 
-class RegionType(IntEnum):
-    """The shape of a kernel."""
+class RegionType(_Enum):
+    """The shape of a kernel: every step within its size, only the steps along one axis, or a list of steps."""
 
     HYPER_CUBE = 0
     HYPER_CROSS = 1
     CUSTOM = 2
 
 
-class PoolingMode(IntEnum):
-    """The reduction of a global pooling. The rest of a name changes no result."""
+class PoolingMode(_Enum):
+    """The reduction of a pooling, global or local. The rest of a name changes no result."""
 
     GLOBAL_SUM_POOLING_DEFAULT = 0
     GLOBAL_AVG_POOLING_DEFAULT = 1
@@ -41,9 +62,27 @@ class PoolingMode(IntEnum):
     GLOBAL_SUM_POOLING_PYTORCH_INDEX = 6
     GLOBAL_AVG_POOLING_PYTORCH_INDEX = 7
     GLOBAL_MAX_POOLING_PYTORCH_INDEX = 8
+    LOCAL_SUM_POOLING = 9
+    LOCAL_AVG_POOLING = 10
+    LOCAL_MAX_POOLING = 11
 
 
-class MinkowskiAlgorithm(IntEnum):
+class BroadcastMode(_Enum):
+    """How a broadcast combines a row with its sample's pooled row. The first is spelt as MinkowskiEngine has it."""
+
+    ELEMENTWISE_ADDITON = 0
+    ELEMENTWISE_MULTIPLICATION = 1
+
+
+class ConvolutionMode(_Enum):
+    """A hint that changes no result."""
+
+    DEFAULT = 0
+    DIRECT_GEMM = 1
+    COPY_GEMM = 2
+
+
+class MinkowskiAlgorithm(_Enum):
     """A hint that changes no result."""
 
     DEFAULT = 0
@@ -51,14 +90,14 @@ class MinkowskiAlgorithm(IntEnum):
     SPEED_OPTIMIZED = 2
 
 
-class CoordinateMapType(IntEnum):
+class CoordinateMapType(_Enum):
     """A hint that changes no result: a map is on the device of its coordinates."""
 
     CPU = 0
     CUDA = 1
 
 
-class GPUMemoryAllocatorType(IntEnum):
+class GPUMemoryAllocatorType(_Enum):
     """A hint that changes no result: all memory comes from torch."""
 
     PYTORCH = 0

@@ -1,30 +1,71 @@
-"""MinkowskiEngine's names that this package leaves out, and what to use instead."""
+"""MinkowskiEngine's names and keywords that this package leaves out, and what to use instead."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _INSTEAD = {
+    # Internals
     "Minkowski*Function": "the layer of that name, such as MinkowskiConvolution, or convolve",
     "MinkowskiEngineBackend": "the classes and enums at the top level",
     "KernelRegion": "KernelGenerator",
     "convert_*": "ints or lists of ints, and KernelGenerator",
+    "prep_args": "ints or lists of ints, and KernelGenerator",
     "get_kernel_volume": "KernelGenerator(...).kernel_volume",
+    "get_minkowski_function": "the layers, or convolve",
+    "get_postfix": "Tensor.is_cuda",
+    "save_ctx": "the layers, or convolve",
+    "create_splat_coordinates": "TensorField.splat",
+    # Debugging aids
+    "diagnostics": "python -m geomops.sparsetensor",
     "print_diagnostics": "python -m torch.utils.collect_env",
     "cuda_version": "torch.version.cuda",
     "cudart_version": "torch.version.cuda",
     "get_gpu_memory_info": "torch.cuda.mem_get_info",
     "summary": "print(model)",
     "gradcheck": "torch.autograd.gradcheck",
+    # Broken in 0.5.4
     "MinkowskiAdaptiveLogSoftmaxWithLoss": "torch.nn.AdaptiveLogSoftmaxWithLoss on the features",
     "MinkowskiStableInstanceNorm": "MinkowskiInstanceNorm",
     "senet_block": "MinkowskiGlobalPooling, MinkowskiLinear and MinkowskiBroadcastMultiplication",
+    # Retired after 0.4
     "coords_key": "coordinate_map_key",
+    "coords_man": "coordinate_manager",
+    "CoordsKey": "CoordinateMapKey",
     "CoordsManager": "CoordinateManager",
+    "MinkowskiCoords": "MinkowskiCoordinateManager",
+    "clear_global_coords_man": "clear_global_coordinate_manager",
     "set_memory_manager_backend": "set_gpu_allocator",
+    "MemoryManagerBackend": "GPUMemoryAllocatorType",
+    "GlobalPoolingMode": "PoolingMode",
     "MinkowskiAvgUnpooling": "MinkowskiPoolingTranspose",
+    "RegionType.HYPERCUBE": "RegionType.HYPER_CUBE",
+    "RegionType.HYPERCROSS": "RegionType.HYPER_CROSS",
+    "RegionType.HYBRID": "RegionType.CUSTOM with region_offsets",
+    "SparseTensorOperationMode.SEPARATE_COORDS_MANAGER": "SEPARATE_COORDINATE_MANAGER",
+    "SparseTensorOperationMode.SHARE_COORDS_MANAGER": "SHARE_COORDINATE_MANAGER",
+    "SparseTensor.coords": "coordinates, or C,",
+    "SparseTensor.feats": "features, or F,",
+}
+
+_RETIRED_KEYWORDS = {
+    "coords": "coordinates=",
+    "feats": "features=",
+    "coords_key": "coordinate_map_key=",
+    "coords_man": "coordinate_manager=",
+    "coords_manager": "coordinate_manager=",
+    "force_creation": "coordinates= alone, which always makes a new map,",
+    "allow_duplicate_coords": "quantization_mode=",
+    "memory_manager_backend": "allocator_type=",
+    "has_bias": "bias=",
+    "generate_new_coords": "expand_coordinates=, or MinkowskiGenerativeConvolutionTranspose,",
+    "out_coords_key": "the second argument of the layer's call",
+    "average": "MinkowskiGlobalAvgPooling or MinkowskiGlobalSumPooling",
 }
 
 
@@ -40,3 +81,33 @@ def explain_missing(module: str) -> Callable[[str], NoReturn]:
         raise AttributeError(advice_on(name) or f"module {module!r} has no attribute {name!r}")
 
     return refuse
+
+
+def retired_attribute(name: str) -> property:
+    """A property, since a ``__getattr__`` would slow down every other attribute."""
+
+    def refuse(self: object) -> NoReturn:
+        raise AttributeError(advice_on(name))
+
+    return property(refuse, doc="MinkowskiEngine 0.4 had this. It raises an error that names its successor.")
+
+
+def keywords(**other_names: str) -> Callable[[_Function], _Function]:
+    """A decorator that explains the keywords of MinkowskiEngine 0.4, and takes each of `other_names` for the
+    parameter that it is set to."""
+
+    def decorate(function: _Function) -> _Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            for name in list(kwargs):
+                if name in other_names and other_names[name] not in kwargs:
+                    kwargs[other_names[name]] = kwargs.pop(name)
+                elif name in _RETIRED_KEYWORDS:
+                    raise TypeError(
+                        f"{name}= is an argument of MinkowskiEngine 0.4: use {_RETIRED_KEYWORDS[name]} instead"
+                    )
+            return function(*args, **kwargs)
+
+        return cast(_Function, call)
+
+    return decorate

@@ -16,7 +16,25 @@ from .network import MinkowskiModuleBase
 
 
 class MinkowskiBatchNorm(nn.Module):
-    """Applies `bn`, a ``torch.nn.BatchNorm1d`` with these arguments, to the [N, num_features] features."""
+    """Batch norm over all rows of a tensor or a field: features ``[N, num_features]`` to the same shape and key.
+
+    Args:
+        num_features: the number of channels.
+        eps: what is added to the variance before its root is taken.
+        momentum: a batch's share in the running statistics, or None for their plain average.
+        affine: whether to learn a scale and a shift for each channel.
+        track_running_stats: whether to keep running statistics, which eval mode then uses.
+
+    Attributes:
+        bn: the ``torch.nn.BatchNorm1d`` that holds the parameters and statistics.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [5.0]]), torch.IntTensor([[0, 0], [1, 7]]))
+        >>> ME.MinkowskiBatchNorm(1)(x).F.round().tolist()
+        [[-1.0], [1.0]]
+    """
 
     def __init__(
         self,
@@ -42,8 +60,21 @@ class MinkowskiBatchNorm(nn.Module):
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
-    """A batch norm that, in training, takes its statistics from the rows of all processes in `process_group` (by
-    default, all there are). It works on the CPU and on CUDA, and a process may have no rows."""
+    """A `MinkowskiBatchNorm` that, in training, takes its statistics from the ``[N, C]`` rows of all processes.
+
+    It works on the CPU and on CUDA, and a process may have no rows. The state dict and the first five arguments are
+    those of `MinkowskiBatchNorm`.
+
+    Args:
+        process_group: the processes that share their statistics. By default, all there are.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> model = torch.nn.Sequential(ME.MinkowskiLinear(3, 8), ME.MinkowskiBatchNorm(8))
+        >>> type(ME.MinkowskiSyncBatchNorm.convert_sync_batchnorm(model)[1]).__name__
+        'MinkowskiSyncBatchNorm'
+    """
 
     def __init__(
         self,
@@ -145,7 +176,26 @@ class SumOverProcesses(Function):
 
 
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
-    """Normalises every channel of each sample, then scales it by `weight` and shifts it by `bias`, both ``[1, C]``."""
+    """Normalises every channel of each sample: features ``[N, num_features]`` to the same shape and key.
+
+    ``(x - mean) / sqrt(variance + 1e-8) * weight + bias``, with the biased variance of the sample's rows.
+
+    Args:
+        num_features: the number of channels.
+        dimension: ignored.
+
+    Attributes:
+        weight: ``[1, num_features]``, which starts at 1.
+        bias: ``[1, num_features]``, which starts at 0.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [1, 5]])  # two samples on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [3.0], [8.0]]), coordinates)
+        >>> ME.MinkowskiInstanceNorm(1)(x).F.tolist()
+        [[-1.0], [1.0], [0.0]]
+    """
 
     def __init__(self, num_features: int, dimension: int | None = None) -> None:
         super().__init__()

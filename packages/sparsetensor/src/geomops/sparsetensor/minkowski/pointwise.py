@@ -11,8 +11,11 @@ from .base import Kind, require_channels, require_tensor_or_field
 from .network import MinkowskiModuleBase
 
 
-class _Wrapper(MinkowskiModuleBase):
-    """Applies `module`, a `torch.nn` layer that is given all of the arguments, to the features."""
+class MinkowskiNonlinearityBase(MinkowskiModuleBase):
+    """Applies `module` to the ``[N, C]`` features of a tensor or a field, and keeps the key.
+
+    A subclass sets `MODULE` to a `torch.nn` class, which is given all of the arguments to make `module`.
+    """
 
     MODULE: ClassVar[type[nn.Module]]
 
@@ -26,170 +29,199 @@ class _Wrapper(MinkowskiModuleBase):
         return input._like(module(input._features))
 
 
-class MinkowskiReLU(_Wrapper):
-    """`nn.ReLU` on the ``[N, C]`` features."""
+class MinkowskiReLU(MinkowskiNonlinearityBase):
+    """`torch.nn.ReLU` on the ``[N, C]`` features of a tensor or a field.
+
+    Args:
+        inplace: whether to write into the input's features.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [0, 3]])  # one sample, at 0, 1 and 3 on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), coordinates)
+        >>> ME.MinkowskiReLU()(x - 2).F.tolist()
+        [[0.0], [0.0], [2.0]]
+    """
 
     MODULE = nn.ReLU
 
 
-class MinkowskiReLU6(_Wrapper):
-    """`nn.ReLU6` on the ``[N, C]`` features."""
+class MinkowskiReLU6(MinkowskiNonlinearityBase):
+    """`torch.nn.ReLU6`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.ReLU6
 
 
-class MinkowskiLeakyReLU(_Wrapper):
-    """`nn.LeakyReLU` on the ``[N, C]`` features."""
+class MinkowskiLeakyReLU(MinkowskiNonlinearityBase):
+    """`torch.nn.LeakyReLU`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.LeakyReLU
 
 
-class MinkowskiPReLU(_Wrapper):
-    """`nn.PReLU` on the ``[N, C]`` features."""
+class MinkowskiPReLU(MinkowskiNonlinearityBase):
+    """`torch.nn.PReLU`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.PReLU
 
 
-class MinkowskiRReLU(_Wrapper):
-    """`nn.RReLU` on the ``[N, C]`` features."""
+class MinkowskiRReLU(MinkowskiNonlinearityBase):
+    """`torch.nn.RReLU`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.RReLU
 
 
-class MinkowskiELU(_Wrapper):
-    """`nn.ELU` on the ``[N, C]`` features."""
+class MinkowskiELU(MinkowskiNonlinearityBase):
+    """`torch.nn.ELU`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.ELU
 
 
-class MinkowskiSELU(_Wrapper):
-    """`nn.SELU` on the ``[N, C]`` features."""
+class MinkowskiSELU(MinkowskiNonlinearityBase):
+    """`torch.nn.SELU`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.SELU
 
 
-class MinkowskiCELU(_Wrapper):
-    """`nn.CELU` on the ``[N, C]`` features."""
+class MinkowskiCELU(MinkowskiNonlinearityBase):
+    """`torch.nn.CELU`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.CELU
 
 
-class MinkowskiGELU(_Wrapper):
-    """`nn.GELU` on the ``[N, C]`` features."""
+class MinkowskiGELU(MinkowskiNonlinearityBase):
+    """`torch.nn.GELU`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.GELU
 
 
-class MinkowskiSiLU(_Wrapper):
-    """`nn.SiLU` on the ``[N, C]`` features."""
+class MinkowskiSiLU(MinkowskiNonlinearityBase):
+    """`torch.nn.SiLU`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.SiLU
 
 
-class MinkowskiSigmoid(_Wrapper):
-    """`nn.Sigmoid` on the ``[N, C]`` features."""
+class MinkowskiSigmoid(MinkowskiNonlinearityBase):
+    """`torch.nn.Sigmoid`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Sigmoid
 
 
-class MinkowskiLogSigmoid(_Wrapper):
-    """`nn.LogSigmoid` on the ``[N, C]`` features."""
+class MinkowskiLogSigmoid(MinkowskiNonlinearityBase):
+    """`torch.nn.LogSigmoid`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.LogSigmoid
 
 
-class MinkowskiTanh(_Wrapper):
-    """`nn.Tanh` on the ``[N, C]`` features."""
+class MinkowskiTanh(MinkowskiNonlinearityBase):
+    """`torch.nn.Tanh`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Tanh
 
 
-class MinkowskiTanhshrink(_Wrapper):
-    """`nn.Tanhshrink` on the ``[N, C]`` features."""
+class MinkowskiTanhshrink(MinkowskiNonlinearityBase):
+    """`torch.nn.Tanhshrink`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Tanhshrink
 
 
-class MinkowskiHardshrink(_Wrapper):
-    """`nn.Hardshrink` on the ``[N, C]`` features."""
+class MinkowskiHardshrink(MinkowskiNonlinearityBase):
+    """`torch.nn.Hardshrink`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Hardshrink
 
 
-class MinkowskiHardsigmoid(_Wrapper):
-    """`nn.Hardsigmoid` on the ``[N, C]`` features."""
+class MinkowskiHardsigmoid(MinkowskiNonlinearityBase):
+    """`torch.nn.Hardsigmoid`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Hardsigmoid
 
 
-class MinkowskiHardtanh(_Wrapper):
-    """`nn.Hardtanh` on the ``[N, C]`` features."""
+class MinkowskiHardtanh(MinkowskiNonlinearityBase):
+    """`torch.nn.Hardtanh`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Hardtanh
 
 
-class MinkowskiHardswish(_Wrapper):
-    """`nn.Hardswish` on the ``[N, C]`` features."""
+class MinkowskiHardswish(MinkowskiNonlinearityBase):
+    """`torch.nn.Hardswish`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Hardswish
 
 
-class MinkowskiSoftplus(_Wrapper):
-    """`nn.Softplus` on the ``[N, C]`` features."""
+class MinkowskiSoftplus(MinkowskiNonlinearityBase):
+    """`torch.nn.Softplus`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Softplus
 
 
-class MinkowskiSoftshrink(_Wrapper):
-    """`nn.Softshrink` on the ``[N, C]`` features."""
+class MinkowskiSoftshrink(MinkowskiNonlinearityBase):
+    """`torch.nn.Softshrink`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Softshrink
 
 
-class MinkowskiSoftsign(_Wrapper):
-    """`nn.Softsign` on the ``[N, C]`` features."""
+class MinkowskiSoftsign(MinkowskiNonlinearityBase):
+    """`torch.nn.Softsign`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Softsign
 
 
-class MinkowskiThreshold(_Wrapper):
-    """`nn.Threshold` on the ``[N, C]`` features."""
+class MinkowskiThreshold(MinkowskiNonlinearityBase):
+    """`torch.nn.Threshold`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Threshold
 
 
-class MinkowskiSoftmin(_Wrapper):
-    """`nn.Softmin` on the ``[N, C]`` features."""
+class MinkowskiSoftmin(MinkowskiNonlinearityBase):
+    """`torch.nn.Softmin`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Softmin
 
 
-class MinkowskiSoftmax(_Wrapper):
-    """`nn.Softmax` on the ``[N, C]`` features."""
+class MinkowskiSoftmax(MinkowskiNonlinearityBase):
+    """`torch.nn.Softmax`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Softmax
 
 
-class MinkowskiLogSoftmax(_Wrapper):
-    """`nn.LogSoftmax` on the ``[N, C]`` features."""
+class MinkowskiLogSoftmax(MinkowskiNonlinearityBase):
+    """`torch.nn.LogSoftmax`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.LogSoftmax
 
 
-class MinkowskiDropout(_Wrapper):
-    """`nn.Dropout` on the ``[N, C]`` features."""
+class MinkowskiDropout(MinkowskiNonlinearityBase):
+    """`torch.nn.Dropout`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.Dropout
 
 
-class MinkowskiAlphaDropout(_Wrapper):
-    """`nn.AlphaDropout` on the ``[N, C]`` features."""
+class MinkowskiAlphaDropout(MinkowskiNonlinearityBase):
+    """`torch.nn.AlphaDropout`, with its arguments, on the ``[N, C]`` features of a tensor or a field."""
 
     MODULE = nn.AlphaDropout
 
 
 class MinkowskiLinear(MinkowskiModuleBase):
-    """Applies `linear`, an `nn.Linear`, to the features: ``[N, in_features]`` to ``[N, out_features]``."""
+    """A linear layer on each row of a tensor or a field: features ``[N, in_features]`` to ``[N, out_features]``.
+
+    Args:
+        in_features: the number of the input's channels.
+        out_features: the number of the output's channels.
+        bias: whether to add a learnt bias.
+
+    Attributes:
+        linear: the ``torch.nn.Linear`` that holds the parameters.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [0, 3]])  # one sample, at 0, 1 and 3 on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), coordinates)
+        >>> ME.MinkowskiLinear(1, 16)(x).shape
+        torch.Size([3, 16])
+    """
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__()
@@ -203,7 +235,17 @@ class MinkowskiLinear(MinkowskiModuleBase):
 
 
 class MinkowskiSinusoidal(MinkowskiModuleBase):
-    """``sin(F @ kernel + bias) * coef``: features ``[N, in_channel]`` to ``[N, out_channel]``."""
+    """``sin(F @ kernel + bias) * coef``: features ``[N, in_channel]`` to ``[N, out_channel]``.
+
+    Args:
+        in_channel: the number of the input's channels.
+        out_channel: the number of the output's channels.
+
+    Attributes:
+        kernel: ``[in_channel, out_channel]``. All three start uniform between 0 and 1.
+        bias: ``[1, out_channel]``.
+        coef: ``[1, out_channel]``.
+    """
 
     def __init__(self, in_channel: int, out_channel: int) -> None:
         super().__init__()

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 from torch import Tensor
 
 from .._core.arguments import PerAxis
 from .._core.kernel_maps import KernelMap
 from .._runtime.watchers import outside_tools
+from .errors import BATCH_COLUMN_ADVICE, AssertedValueError
 from .kernel import KernelGenerator, offsets_of
 from .keys import CoordinateMapKey
 from .manager import CoordinateManager, as_coordinates, coarser, finer
 from .network import MinkowskiModuleBase
-from .tensor import SparseTensor
+from .tensor import SparseTensor, require_sparse_tensor
 
 Target = CoordinateMapKey | SparseTensor | Tensor | None
 Route = tuple[CoordinateMapKey, KernelMap]
 
 
 class SlidingLayer(MinkowskiModuleBase):
-    is_transpose: ClassVar[bool] = False
+    is_transpose = False
 
     def __init__(
         self,
@@ -53,9 +52,13 @@ class SlidingLayer(MinkowskiModuleBase):
 
     def _require_input(self, input: SparseTensor) -> None:
         if not isinstance(input, SparseTensor):
-            raise TypeError(f"input is a {type(input).__name__}, expected a SparseTensor")
+            require_sparse_tensor(input)
         if self.dimension != input._manager.D:
-            raise ValueError(f"input has dimension {input._manager.D}, expected the layer's, {self.dimension}")
+            raise AssertedValueError(
+                f"input has dimension {input._manager.D}, expected the layer's, {self.dimension}. Its coordinates have "
+                f"{1 + input._manager.D} columns, and the first is the batch index"
+                + (f". {BATCH_COLUMN_ADVICE}" if self.dimension - 1 == input._manager.D else "")
+            )
 
     def _route(self, input: SparseTensor, target: Target) -> Route:
         """The output's key, and the kernel map between it and the input."""

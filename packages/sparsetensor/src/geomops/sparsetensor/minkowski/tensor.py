@@ -17,6 +17,7 @@ from .base import Operator, TensorBase, broadcasts, require_tensor_or_field
 from .containers import container
 from .dense import Grid, to_coo, to_dense
 from .enums import GPUMemoryAllocatorType, MinkowskiAlgorithm, SparseTensorQuantizationMode
+from .errors import AssertedTypeError
 from .keys import CoordinateMapKey
 from .left_out import advice_on
 from .manager import CoordinateManager, as_coordinates
@@ -179,4 +180,5 @@ class SparseTensor(TensorBase):
 
 def require_sparse_tensor(value: object, name: str = "input") -> None:
     if not isinstance(value, SparseTensor):
-        raise TypeError(f"{name} is a {type(value).__name__}, expected a SparseTensor")
+        advice = ": a field's sparse() makes one" if isinstance(value, field.TensorField) else ""
+        raise AssertedTypeError(f"{name} is a {type(value).__name__}, expected a SparseTensor{advice}")

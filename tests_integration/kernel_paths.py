@@ -148,7 +148,7 @@ def correlation_cases(ops):
 
 def engine_cases(ops):
     """The convolution engine is one source, which sparsetensor and spc both compile. It is run with spc."""
-    engine = importlib.import_module(f"{ops.__name__}._engine")
+    engine, tables = (importlib.import_module(f"{ops.__name__}.engine.{name}") for name in ("ops", "table"))
 
     def product(run, dtype, inputs, outputs, rows=300, taps=5, architecture=90, allow_tf32=False, planned=False):
         """With `rows=None` there are enough rows for the tallest tile, and only the forward pass is run."""
@@ -161,7 +161,7 @@ def engine_cases(ops):
         entries = torch.stack([torch.randperm(rows + 3)[:rows] for _ in range(taps)])
         entries[torch.rand(taps, rows) < 0.4] = -1
         order = run.put(torch.randperm(rows).int()) if inputs % 2 else None
-        table = engine.table_of(run.put(entries.int()), rows + 3, order)
+        table = tables.table_of(run.put(entries.int()), rows + 3, order)
         shapes = (rows + 3, inputs), (taps, inputs, outputs), (outputs,)
         features, weight, bias = [run.floats(dtype, *shape) for shape in shapes]
         chip = setting(lambda: engine.architecture, partial(setattr, engine, "architecture"), architecture)
@@ -178,10 +178,18 @@ def engine_cases(ops):
         yield partial(half, inputs=40, outputs=200, taps=2, rows=8500)
         yield from (partial(half, inputs=40, outputs=o, taps=2, rows=None) for o in (40, 512, 288, 640))
         yield from (partial(half, inputs=i, outputs=o, architecture=80) for i, o in ((41, 56), (120, 128)))
-        yield partial(half, inputs=9, outputs=12, architecture=75)
-    for allow_tf32, (inputs, outputs) in itertools.product((False, True), ((3, 20), (64, 56), (96, 96), (120, 128))):
-        yield partial(product, dtype=torch.float32, inputs=inputs, outputs=outputs, allow_tf32=allow_tf32)
-    yield partial(product, dtype=torch.float32, inputs=8, outputs=8, taps=27, rows=9000)
+        yield from (partial(half, inputs=i, outputs=120, taps=2, rows=None, architecture=80) for i in (40, 64))
+        yield partial(half, inputs=120, outputs=128, architecture=89)
+    single = partial(product, dtype=torch.float32)
+    for (inputs, outputs), (architecture, allow_tf32) in itertools.product(
+        ((3, 20), (64, 56), (96, 96), (120, 128)), ((80, True), (80, False), (89, False))
+    ):
+        yield partial(single, inputs=inputs, outputs=outputs, rows=530, architecture=architecture, allow_tf32=allow_tf32)
+    yield from (partial(single, inputs=i, outputs=o, rows=530, taps=2) for i, o in ((65, 56), (120, 190), (120, 250)))
+    yield from (partial(single, inputs=20, outputs=o, taps=2, rows=None) for o in (20, 40, 96, 120))
+    yield from (partial(single, inputs=20, outputs=o, taps=2, rows=None, allow_tf32=True) for o in (40, 512, 288, 640))
+    yield from (partial(single, inputs=20, outputs=o, taps=2, rows=17_000, allow_tf32=True) for o in (40, 120))
+    yield partial(single, inputs=20, outputs=8, taps=16, rows=100_003)  # two groups of taps
     yield partial(product, dtype=torch.float64, inputs=3, outputs=5)
     yield from (partial(product, dtype=dtype, inputs=0, outputs=5) for dtype in DTYPES[:2])
 

@@ -91,9 +91,9 @@ def plan_table(neighbours: Tensor, order: Tensor | None, groups: int) -> Tensor:
     return neighbours.new_empty(size if neighbours.is_cuda else 0)
 
 
-def wanted_plan(neighbours: Tensor, dtype: torch.dtype, inputs: int, outputs: int) -> tuple[int, int]:
+def wanted_plan(neighbours: Tensor, dtype: torch.dtype, tf32: bool, inputs: int, outputs: int) -> tuple[int, int]:
     """The groups of taps in the plan that a layer gains from, or 0, and the calls that it should first make without."""
-    return native.wanted_plan(neighbours, FLOATING.index(dtype), False, inputs, outputs, architecture)
+    return native.wanted_plan(neighbours, FLOATING.index(dtype), tf32, inputs, outputs, architecture)
 
 
 def _run_convolve(

@@ -19,7 +19,7 @@ from .._runtime.checks import (
     require_tensor,
 )
 from .._runtime.storage import require_format
-from .._runtime.watchers import is_ordinary, needs_gradient, outside_inference_mode, outside_tools
+from .._runtime.watchers import is_ordinary, needs_gradient, outside_inference_mode, outside_tools, takes_tf32
 from . import ops
 from .ops import NO_TABLE, Table
 
@@ -48,32 +48,34 @@ class _Direction:
             self.plans[groups] = ops.plan_table(self.neighbours, self.order, groups)
         return self.plans[groups]
 
-    def for_layer(self, opposite: _Direction, flipped: bool, features: Tensor, inputs: int, outputs: int) -> Table:
+    def for_layer(
+        self, opposite: _Direction, flipped: bool, features: Tensor, inputs: int, outputs: int, tf32: bool
+    ) -> Table:
         """The table for such a layer, with only what that gains from."""
-        is_plain = not is_compiling() and type(inputs) is type(outputs) is int  # and not a trace's sizes
-        if is_plain and (table := self.layers.get((features.dtype, inputs, outputs, flipped))):
-            return table
+        if not is_compiling() and type(inputs) is type(outputs) is int:  # and not a trace's sizes
+            if table := self.layers.get((flipped, features.dtype, tf32 or takes_tf32(features), inputs, outputs)):
+                return table
         # What is built from a traced table holds no values, and nor would a plan until a CUDA graph's first replay.
         if is_compiling() or not self.is_ordinary or (features.is_cuda and torch.cuda.is_current_stream_capturing()):
             plan = self.plans.get(2) if features.dtype is torch.float32 and 2 in self.plans else self.plans.get(1)
             return Table(self.entries(opposite), self.order, plan, flipped)
-        return self._settle(opposite, flipped, features.dtype, int(inputs), int(outputs))
+        return self._settle(opposite, flipped, features.dtype, tf32 or takes_tf32(features), int(inputs), int(outputs))
 
     @outside_tools
-    def _settle(self, opposite: _Direction, flipped: bool, dtype: torch.dtype, inputs: int, outputs: int) -> Table:
+    def _settle(self, opposite: _Direction, flipped: bool, *layer: Any) -> Table:
         neighbours = self.neighbours = self.entries(opposite)
-        groups, patience = ops.wanted_plan(neighbours, dtype, inputs, outputs)
+        groups, patience = ops.wanted_plan(neighbours, *layer)
         if self.uses < patience and groups not in self.plans:
             self.uses += 1
             return Table(neighbours, self.order, None, flipped)
         table = Table(neighbours, self.order, self.plan(groups) if groups else None, flipped)
-        return self.layers.setdefault((dtype, inputs, outputs, flipped), table)
+        return self.layers.setdefault((flipped, *layer), table)
 
     def prepare(self, opposite: _Direction) -> None:
         self.neighbours = self.entries(opposite)
         self.plan(1)
         if self.is_ordinary:
-            self._settle(opposite, False, torch.float32, _WIDE_LAYER, _WIDE_LAYER)
+            self._settle(opposite, False, torch.float32, False, _WIDE_LAYER, _WIDE_LAYER)
 
 
 class NeighbourTable:
@@ -203,17 +205,19 @@ def table_of(
     return table
 
 
-def table_for(table: NeighbourTable, features: Tensor, inputs: int, outputs: int) -> Table:
+def table_for(table: NeighbourTable, features: Tensor, inputs: int, outputs: int, tf32: bool = False) -> Table:
     """The arguments that describe the table to the ops, for a layer of these widths."""
-    return table._ahead.for_layer(table._back, table._flipped, features, inputs, outputs)
+    return table._ahead.for_layer(table._back, table._flipped, features, inputs, outputs, tf32)
 
 
-def tables_for(table: NeighbourTable, features: Tensor, inputs: int, outputs: int, back: bool) -> tuple[Any, ...]:
+def tables_for(
+    table: NeighbourTable, features: Tensor, inputs: int, outputs: int, back: bool, tf32: bool = False
+) -> tuple[Any, ...]:
     """`table_for`, followed by the way `back` if that is asked for."""
-    ahead = table._ahead.for_layer(table._back, table._flipped, features, inputs, outputs)
+    ahead = table._ahead.for_layer(table._back, table._flipped, features, inputs, outputs, tf32)
     if not back:
-        return ahead + NO_TABLE
-    return ahead + table._back.for_layer(table._ahead, table._back_flipped, features, outputs, inputs)
+        return *ahead, *NO_TABLE
+    return *ahead, *table._back.for_layer(table._ahead, table._back_flipped, features, outputs, inputs, tf32)
 
 
 def cast_for_product(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -23,6 +23,7 @@ ARITHMETICS = {
     "float32-sm89": (torch.float32, False, 89),
     "tf32-sm80": (torch.float32, True, 80),
     "float16-sm80": (torch.float16, False, 80),
+    "float16-sm89": (torch.float16, False, 89),
     "bfloat16-sm80": (torch.bfloat16, False, 80),
 }
 
@@ -104,7 +105,7 @@ def test_kernel_volumes(check, device, taps):
 
 @pytest.mark.parametrize(
     ("rows", "inputs", "outputs"),
-    [(20_000, 72, 128), (70_001, 64, 64), (70_001, 96, 96), (70_001, 128, 192), (40_001, 256, 256), (300_001, 40, 32)],
+    [(20_000, 72, 128), (70_001, 64, 64), (140_001, 96, 96), (140_001, 120, 128), (70_001, 128, 192), (40_001, 256, 256), (300_001, 40, 32)],
 )
 def test_the_tiles_of_large_layers(check, device, rows, inputs, outputs):
     if device.type != "cuda":
@@ -112,7 +113,7 @@ def test_the_tiles_of_large_layers(check, device, rows, inputs, outputs):
     check(table_for(5, rows, rows - 7, device), inputs, outputs)
 
 
-@pytest.mark.parametrize(("taps", "inputs", "outputs"), [(27, 4, 16), (17, 24, 24), (16, 40, 96), (67, 20, 130)])
+@pytest.mark.parametrize(("taps", "inputs", "outputs"), [(27, 4, 16), (17, 24, 24), (16, 104, 96), (67, 20, 130)])
 def test_the_two_groups_of_taps_of_a_large_table(check, device, dtype, taps, inputs, outputs):
     if device.type != "cuda" or dtype is torch.float64:
         pytest.skip("only a GPU's plans have groups")

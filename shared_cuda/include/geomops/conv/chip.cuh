@@ -11,8 +11,10 @@ struct Hardware {
   int multiprocessors;
   bool has_wgmma;
   bool is_turing;  // it has tensor cores for float16 alone, and 64 KiB of shared memory
-  // Three TF32 products beat one in float32 only on data-centre chips. On the others, TF32 is no faster than float32.
-  bool repays_splitting;
+  // The A100 and its successors. They have 164 KiB of shared memory or more, and only on them do three TF32 products
+  // beat one in float32.
+  bool is_data_centre;
+  bool is_a100;
 
   Hardware(const Cuda& on, int architecture) {
     const Chip& found = chip(on);
@@ -20,7 +22,8 @@ struct Hardware {
     multiprocessors = found.multiprocessors;
     has_wgmma = found.has_wgmma && architecture >= 90;
     is_turing = is_built_for(75) && std::min(found.compiled_for, architecture) < 80;
-    repays_splitting = !is_turing && (capability == 80 || capability == 90 || capability / 10 == 10);
+    is_data_centre = !is_turing && (capability == 80 || capability == 90 || capability / 10 == 10);
+    is_a100 = capability == 80;
   }
 };
 
@@ -41,7 +44,7 @@ Arithmetic arithmetic_for(const Hardware& hardware, bool tf32, bool is_long) {
   if (sizeof(T) == 8) return Arithmetic::plain;
   if (hardware.is_turing) return std::is_same_v<T, Half> ? Arithmetic::tensor : Arithmetic::registers;
   if (sizeof(T) == 2 || tf32) return Arithmetic::tensor;
-  return hardware.repays_splitting && is_long ? Arithmetic::split : Arithmetic::registers;
+  return hardware.is_data_centre && is_long ? Arithmetic::split : Arithmetic::registers;
 }
 
 inline int variant(const char* name) {

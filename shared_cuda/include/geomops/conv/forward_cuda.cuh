@@ -5,6 +5,7 @@
 #include "geomops/conv/forward_direct.cuh"
 #include "geomops/conv/forward_hopper.cuh"
 #include "geomops/conv/forward_tiled.cuh"
+#include "geomops/conv/forward_wide.cuh"
 
 namespace geomops::conv {
 namespace detail {
@@ -46,7 +47,13 @@ struct Call {
   }
   bool fills(int width) const { return round_up(outputs(), width) - outputs() < kColumnGroup; }
   bool prefers_96() const { return round_up(outputs(), 96) < round_up(outputs(), 128); }
+  // A smaller layer does better with its taps split over the chip.
+  bool suits_hopper_floats() const { return hardware.has_wgmma && rounds(2, 128) > 1; }
 
+  template <typename Tile>
+  void wide() const {
+    forward_wide<Tile>(on, problem, features, plans);
+  }
   template <typename Product, typename Tile>
   void hopper() const {
     if constexpr (is_built_for(90)) forward_hopper<Product, Tile>(on, problem, features, plans);
@@ -68,58 +75,54 @@ void choose_hopper_tile(const Call<T>& call) {
   using Wide256 = HopperTile<2, 256, 3>;
   if (call.rounds(2, 64) <= 2) return call.template hopper<Product, Small>();
   if (call.outputs() <= 64) return call.template hopper<Product, Tall64>();
-  if (call.rounds(2, 128) <= 2 || variant("FV") == 1) return call.template hopper<Product, Square>();
-  if (call.fills(256) && variant("FV") != 2) return call.template hopper<Product, Wide256>();
+  if (call.rounds(2, 128) <= 2) return call.template hopper<Product, Square>();
+  if (call.fills(256)) return call.template hopper<Product, Wide256>();
   if (call.prefers_96()) return call.template hopper<Product, Tall96>();
   if (call.rounds(2, 128) <= 4) return call.template hopper<Product, Square>();
   call.template hopper<Product, Tall128>();
 }
 
-using OneBand = WarpTile<1, 4, 1, 4, 4>;
+// Four warps, in as many blocks as the registers allow, and stages that keep three blocks within 99 KiB.
+using TensorBand = BandTile<4, 4, 4>;
+using FloatBand = BandTile<4, 3, 3>;
 
+// Consumer chips are bound by their tensor cores, where a single band wastes least. The others outrun their L2 cache.
 template <typename T>
 void choose_mma_tile(const Call<T>& call) {
-  using Product = TensorProduct<T>;
-  if constexpr (std::is_same_v<T, Half>) {
-    switch (variant("FV")) {
-      case 1:
-        return call.template tiled<Product, WarpTile<2, 2, 2, 3, 2>>();
-      case 2:
-        return call.template tiled<Product, WarpTile<2, 4, 2, 4, 1>>();
-      case 3:
-        return call.template tiled<Product, WarpTile<4, 2, 2, 4, 1>>();
-      case 4:
-        return call.template tiled<Product, WarpTile<2, 4, 1, 3, 2>>();
-      case 5:
-        return call.template tiled<Product, WarpTile<4, 2, 1, 3, 2>>();
-      case 6:
-        return call.template tiled<Product, WarpTile<2, 2, 2, 4, 2>>();
-      case 7:
-        return call.template tiled<Product, WarpTile<1, 4, 2, 3, 2>>();
-      case 8:
-        return call.template tiled<Product, WarpTile<2, 4, 1, 4, 2>>();
+  using Wide64 = WideTile<2, 1, 1, 4>;
+  using Wide128 = WideTile<2, 2, 2, 3>;
+  using Shallow128 = WideTile<2, 2, 2, 2>;  // so that two blocks fit on an A100
+  if constexpr (sizeof(T) == 2) {
+    if constexpr (std::is_same_v<T, Half>) {
+      switch (variant("FV")) {
+        case 1: return call.template wide<WideTile<2, 2, 2, 3, 0>>();
+        case 2: return call.template wide<WideTile<2, 2, 2, 3, 1>>();
+        case 3: return call.template wide<WideTile<2, 2, 2, 3, 2>>();
+        case 4: return call.template wide<WideTile<2, 2, 2, 3, 3>>();
+        case 5: return call.template wide<WideTile<2, 2, 2, 3, 4>>();
+        case 6: return call.template wide<WideTile<2, 2, 2, 3, 5>>();
+      }
+    }
+    if (call.hardware.is_data_centre && call.rounds(2, 128) > 1 && call.fills(64)) {
+      if (!call.fills(128) || call.features.granules % Wide128::kDepth != 0) return call.template wide<Wide64>();
+      return call.hardware.is_a100 ? call.template wide<Shallow128>() : call.template wide<Wide128>();
     }
   }
-  call.template tiled<Product, OneBand>();
+  call.template tiled<TensorProduct<T>, TensorBand>();
 }
 
-template <int kSteps>
-void choose_hopper_split(const Call<float>& call) {
-  using Product = SplitStage<kSteps>;
-  if (call.outputs() <= 32) return call.hopper<Product, HopperTile<4, 32, 7>>();
-  if (call.outputs() <= 64 && variant("FT") == 1) return call.hopper<Product, HopperTile<2, 64, 7>>();
-  if (call.outputs() <= 64 || variant("FT") == 2) return call.hopper<Product, HopperTile<4, 64, 3>>();
-  if (call.prefers_96()) return call.hopper<Product, HopperTile<2, 96, 3>>();
-  call.hopper<Product, HopperTile<2, 128, 3>>();
-}
-
+// Split products need a second set of sums, so their tiles are half the size.
 template <typename = void>
 void choose_split_tile(const Call<float>& call) {
-  if (variant("FV") == 3) return call.tiled<SplitProduct, WarpTile<2, 4, 1, 3, 2>>();
-  if (variant("FV") == 2 || !call.hardware.has_wgmma || (call.rounds(2, 128) <= 1 && variant("FV") != 4))
-    return call.tiled<SplitProduct, WarpTile<1, 4, 1, 3, 3>>();
-  if (variant("FV") == 1) return choose_hopper_split<2>(call);
-  choose_hopper_split<1>(call);
+  using Tall32 = HopperTile<4, 32, 7>;
+  using Tall64 = HopperTile<4, 64, 3>;
+  using Wide96 = HopperTile<2, 96, 3>;
+  using Wide128 = HopperTile<2, 128, 3>;
+  if (!call.suits_hopper_floats()) return call.tiled<SplitProduct, FloatBand>();
+  if (call.outputs() <= 32) return call.hopper<SplitStage, Tall32>();
+  if (call.outputs() <= 64) return call.hopper<SplitStage, Tall64>();
+  if (call.prefers_96()) return call.hopper<SplitStage, Wide96>();
+  call.hopper<SplitStage, Wide128>();
 }
 
 }  // namespace detail
@@ -135,14 +138,15 @@ struct Method {
 template <typename T>
 Method method_for(const Hardware& hardware, bool tf32, int64_t rows, int64_t taps, int64_t inputs, int64_t outputs) {
   constexpr int64_t kManyRows = 100'000, kManyTaps = 16;
-  const Arithmetic arithmetic = arithmetic_for<T>(hardware, tf32, inputs > 16 || variant("FS"));
+  const Arithmetic arithmetic = arithmetic_for<T>(hardware, tf32, inputs >= 16);
   if (arithmetic == Arithmetic::plain || taps == 0 || inputs == 0) return {Arithmetic::plain, false, 0, 0};
   const bool is_16_bit = sizeof(T) == 2 && arithmetic == Arithmetic::tensor;
   // For a large narrow layer, a plan costs what it saves in three calls.
   if (is_16_bit && is_narrow(rows, taps, inputs, outputs))
     return {arithmetic, true, inputs > 16 && rows > kManyRows, 3};
-  if (variant("FG") && !is_16_bit) return {arithmetic, false, variant("FG"), 0};
-  return {arithmetic, false, !is_16_bit && rows > kManyRows && taps >= kManyTaps ? 2 : 1, 0};
+  // A second pass repays its trip through memory where products take longest.
+  const bool is_slow = arithmetic == Arithmetic::tensor ? !is_16_bit && !hardware.has_wgmma && inputs > 96 : inputs > 16;
+  return {arithmetic, false, is_slow && rows > kManyRows && taps >= kManyTaps ? 2 : 1, 0};
 }
 
 // Makes its own plans unless those `given` are the ones that it wants.
@@ -166,11 +170,11 @@ void forward(const Cuda& on, const Forward<T>& problem, const Plans& given, cons
     const detail::Call<T> call{on, problem, features, plans, hardware};
     if constexpr (kHasRegisterTiles<T>) {
       if (method.arithmetic == Arithmetic::registers)
-        return call.template tiled<FloatProduct<T>, WarpTile<1, 4, 1, 3, 3>>();
+        return call.template tiled<FloatProduct<T>, detail::FloatBand>();
     }
     if constexpr (sizeof(T) == 4) {
       if (method.arithmetic == Arithmetic::split) return detail::choose_split_tile(call);
-      if (hardware.has_wgmma && (call.rounds(2, 128) > 1 || variant("FV") == 4))
+      if (call.suits_hopper_floats())
         return detail::choose_hopper_tile<Tf32Stage>(call);
     } else if (hardware.has_wgmma) {
       return detail::choose_hopper_tile<HalfStage<T>>(call);

@@ -1,7 +1,7 @@
-// The gather-GEMM without wgmma. A block owns a few bands of a plan and a tile of outputs. Each band (threadIdx.y) has
-// a row of warps across those outputs, which gather its rows; the bands share the weights. Slabs of both pass through a
-// ring in shared memory, for the block's taps only. Several blocks on a multiprocessor hide each other's latencies.
-// When bands are too few for that, several blocks split a band's taps, and their sums are added afterwards.
+// The gather-GEMM without wgmma. A block owns one band of a plan and a tile of outputs, with a warp for each 32 of
+// them. Slabs of rows and weights pass through a ring in shared memory, for the band's taps only. Several blocks on a
+// multiprocessor hide each other's latencies. When bands are too few for that, several blocks split a band's taps, and
+// their sums are added afterwards.
 #pragma once
 
 #include "geomops/conv/passes.cuh"
@@ -9,10 +9,10 @@
 
 namespace geomops::conv {
 
-// kBands bands by up to kWarps warps of kGroups * 32 outputs. kBlocks blocks should fit on a multiprocessor.
-template <int kBands_, int kWarps_, int kGroups_, int kStages_, int kBlocks_>
-struct WarpTile {
-  static constexpr int kBands = kBands_, kWarps = kWarps_, kGroups = kGroups_, kStages = kStages_, kBlocks = kBlocks_;
+// Up to kWarps warps, in kStages stages. kBlocks blocks should fit on a multiprocessor.
+template <int kWarps_, int kStages_, int kBlocks_>
+struct BandTile {
+  static constexpr int kWarps = kWarps_, kStages = kStages_, kBlocks = kBlocks_;
 };
 
 namespace detail {
@@ -23,25 +23,20 @@ struct Splits {
 };
 
 template <typename Product, typename Tile, typename T = typename Product::T>
-__global__ void __launch_bounds__(Tile::kBands* Tile::kWarps* kWarpSize, Tile::kBlocks)
+__global__ void __launch_bounds__(Tile::kWarps* kWarpSize, Tile::kBlocks)
     tiled_kernel(const __grid_constant__ Plan plan, StagedRows<T, typename Product::Operand> features,
                  PackedWeights weights, const __grid_constant__ Output<T> out, Carry carry, Splits splits) {
-  constexpr int kStages = Tile::kStages, kBands = Tile::kBands, kWarpWidth = Tile::kGroups * kColumnGroup;
-  constexpr int kWeightCopies = kSlab * parts_of(Product::kLayout) * Tile::kGroups / kBands;  // by each thread
+  constexpr int kStages = Tile::kStages, kWeightCopies = kSlab * parts_of(Product::kLayout);  // by each thread
   extern __shared__ Granule ring[];
   begin_kernel();
   const int tile = blockIdx.x % weights.tiles, split = blockIdx.x / weights.tiles % splits.count;
-  const int first_band = blockIdx.x / weights.tiles / splits.count * kBands;
+  const int band = blockIdx.x / weights.tiles / splits.count, first_row = band * kBand;
   const int lane = threadIdx.x % kWarpSize, warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
-  const int own_band = kBands > 1 ? threadIdx.y : 0, first_row = (first_band + own_band) * kBand;
-  const int threads = kBands * blockDim.x, thread = own_band * blockDim.x + threadIdx.x;
-  const int stage_size = kBands * kBand * kSlab + weights.slab_size, slabs = weights.granules_per_tap / kSlab;
-  uint32_t mask = 0;
-#pragma unroll
-  for (int band = 0; band < kBands; ++band) mask |= plan.masks()[first_band + band];
+  const int stage_size = kBand * kSlab + weights.slab_size, slabs = weights.granules_per_tap / kSlab;
+  const uint32_t mask = plan.masks()[band];
   const bool mine = (mask >> lane & 1) && __popc(mask << (31 - lane)) % splits.count == split;
 
-  // Every warp holds its band's input rows for the tap being copied, two in each lane, and those for the next one.
+  // Every warp holds the band's input rows for the tap being copied, two in each lane, and those for the next one.
   LiveTaps ahead(plan, __ballot_sync(kAllLanes, mine));
   Pack<int, 2> inputs, next_inputs;
   bool more;
@@ -58,16 +53,14 @@ __global__ void __launch_bounds__(Tile::kBands* Tile::kWarps* kWarpSize, Tile::k
   const Granule* source;
   const auto copy_next = [&](int stage) {
     if (slab == slabs && more) {
-      slab = 0, inputs = next_inputs, source = weights.slab(tile, (plan.first_tap + ahead.tap) * slabs) + thread;
-      const auto present = make_pack<2>([&](int i) { return __ballot_sync(kAllLanes, inputs[i] >= 0); });
-      fragments = (present[0] << 16 != 0) | (present[0] >> 16 != 0) << 1 | (present[1] << 16 != 0) << 2 |
-                  (present[1] >> 16 != 0) << 3;
+      slab = 0, inputs = next_inputs, source = weights.slab(tile, (plan.first_tap + ahead.tap) * slabs) + threadIdx.x;
+      fragments = present_fragments(inputs);
       look_ahead();
     }
     extents >>= 8;
     if (slab < slabs) {
       Granule* const target = ring + stage * stage_size;
-      Granule* const rows = target + own_band * kBand * kSlab + in_slab(lane / kSlab, lane % kSlab);
+      Granule* const rows = target + in_slab(lane / kSlab, lane % kSlab);
       const auto rest = features.from(slab * kSlab + lane % kSlab);
 #pragma unroll 1
       for (int first = fragments ? 8 * warp : kWarpSize; first < kWarpSize; first += blockDim.x / kSlab) {
@@ -78,8 +71,8 @@ __global__ void __launch_bounds__(Tile::kBands* Tile::kWarps* kWarpSize, Tile::k
         }
       }
 #pragma unroll
-      for (int i = 0; i < kWeightCopies; ++i, source += threads) {
-        ptx::copy_async<16>(target + kBands * kBand * kSlab + i * threads + thread, source, true);
+      for (int i = 0; i < kWeightCopies; ++i, source += blockDim.x) {
+        ptx::copy_async<16>(target + kBand * kSlab + i * blockDim.x + threadIdx.x, source, true);
       }
       extents |= (fragments | min(kSlab, features.granules - slab * kSlab) << 4) << 8 * (kStages - 1);
       ++slab, ++copied;
@@ -87,7 +80,7 @@ __global__ void __launch_bounds__(Tile::kBands* Tile::kWarps* kWarpSize, Tile::k
     ptx::commit_copies();
   };
 
-  BandSums<Tile::kGroups> sums = {};
+  BandSums<1> sums = {};
 #pragma unroll 1
   for (int step = 1 - kStages, stage = 1, spare = 0; step < copied; ++step) {
     ptx::wait_for_copies<kStages - 2>();
@@ -95,21 +88,14 @@ __global__ void __launch_bounds__(Tile::kBands* Tile::kWarps* kWarpSize, Tile::k
     copy_next(spare);
     const Granule* const ready = ring + stage * stage_size;
     if (extents & 15) {
-      Product::add(sums, {ready + own_band * kBand * kSlab, ready + (kBands * kBand + warp * kWarpWidth) * kSlab,
+      Product::add(sums, {ready, ready + (kBand + warp * kColumnGroup) * kSlab,
                           weights.width, extents & 15, extents >> 4 & 15});
     }
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
   }
 
-  if (sizeof(typename Product::Operand) == 2) carry = {};
   if (carry.to) carry.to += split * splits.stride;
-  const int first_output = tile * weights.width + warp * kWarpWidth + 8 * Product::quarter();
-  const auto rows = make_pack<8>([&](int i) { return plan.outputs()[first_row + Product::row() + 8 * i]; });
-#pragma unroll
-  for (int i = 0; i < 8 * Tile::kGroups; ++i) {
-    const int row = i / Tile::kGroups, group = i % Tile::kGroups;
-    out.store(rows[row], first_output + group * kColumnGroup, sums[row / 2] + 4 * group, row % 2, carry);
-  }
+  store_band<Product>(sums, plan.outputs() + first_row, tile * weights.width + warp * kColumnGroup, out, carry);
 }
 
 template <typename T>
@@ -131,35 +117,31 @@ struct AddSplits {
 
 }  // namespace detail
 
-// Products of 16-bit operands take one group of taps.
 template <typename Product, typename Tile, typename T>
 void forward_tiled(const Cuda& on, const Forward<T>& problem, const Rows& features, const Plans& plans) {
   using Operand = typename Product::Operand;
   constexpr int kMaxSplits = 14, kWantedWarps = 28;  // on each multiprocessor: over two rounds of them
-  constexpr int kWarpWidth = Tile::kGroups * kColumnGroup;
-  const int outputs = problem.weight.outputs, across = ceil_div(outputs, kWarpWidth);
+  const int outputs = problem.weight.outputs, across = ceil_div(outputs, kColumnGroup);
   const int warps = ceil_div(across, ceil_div(across, Tile::kWarps));
-  const int64_t row_tiles = ceil_div(problem.table.rows, Tile::kBands * kBand);
-  // Sums of 16-bit products are too cheap to be worth a trip through memory.
-  const bool may_split = sizeof(Operand) == 4 && plans.groups == 1;
-  const int64_t wanted = may_split ? kWantedWarps * chip(on).multiprocessors / (row_tiles * Tile::kBands * across) : 1;
+  const int64_t bands = ceil_div(problem.table.rows, kBand);
+  // 16-bit products are cheap, and worth a trip through memory only where most of the chip would idle.
+  const int wanted_warps = (sizeof(Operand) == 2 ? kWantedWarps / 2 : kWantedWarps) * chip(on).multiprocessors;
+  const int64_t wanted = plans.groups == 1 ? wanted_warps / (bands * across) : 1;
   const detail::Splits splits{
       static_cast<int>(std::clamp<int64_t>(wanted, 1, std::clamp(problem.table.taps / 2, 1, kMaxSplits))),
       int64_t{problem.table.rows} * outputs};
 
   const auto rows = StagedRows<T, Operand>::of(features);
-  const Packing<Operand> weights(on, problem, warps * kWarpWidth, round_up(rows.granules, kSlab), Product::kLayout);
+  const Packing<Operand> weights(on, problem, warps * kColumnGroup, round_up(rows.granules, kSlab), Product::kLayout);
   const Scratch<float> split_sums(on, splits.count > 1 ? splits.count * splits.stride : 0);
   const Output<T> out(problem, weights);
-  const Grid grid{row_tiles * splits.count * weights.tiles, dim3(warps * kWarpSize, Tile::kBands),
-                  Tile::kStages * (Tile::kBands * kBand * kSlab + weights.slab_size) * int{sizeof(Granule)}};
+  const Grid grid{bands * splits.count * weights.tiles, dim3(warps * kWarpSize),
+                  Tile::kStages * (kBand * kSlab + weights.slab_size) * int{sizeof(Granule)}};
   for_each_group(on, problem, plans, [&](const Plan& plan, int, const Carry& carry) {
     launch<detail::tiled_kernel<Product, Tile>>(on, grid, plan, rows, static_cast<const PackedWeights&>(weights), out,
                                                 splits.count > 1 ? Carry{nullptr, split_sums.data()} : carry, splits);
   });
-  if constexpr (sizeof(Operand) == 4) {
-    if (splits.count > 1) parallel_for(on, splits.stride, detail::AddSplits<T>{split_sums.data(), splits, out});
-  }
+  if (splits.count > 1) parallel_for(on, splits.stride, detail::AddSplits<T>{split_sums.data(), splits, out});
 }
 
 }  // namespace geomops::conv

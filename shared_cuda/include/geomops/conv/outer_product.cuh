@@ -7,8 +7,6 @@
 #include "geomops/conv/operands.cuh"
 #include "geomops/conv/split.cuh"
 #include "geomops/ptx/ldmatrix.cuh"
-#include "geomops/ptx/mbarrier.cuh"
-#include "geomops/ptx/wgmma.cuh"
 
 namespace geomops::conv {
 
@@ -89,6 +87,16 @@ __device__ void store_fragments(const float (&sums)[kBlocks][4], int input, int 
   for (int i = 0; i < 2 * kBlocks; ++i) {
     const float* const two = sums[i / 2] + i % 2 * 2;
     store(input + i % 2 * 8 + lane / 4, output + i / 2 * 8 + lane % 4 * 2, two[0], two[1]);
+  }
+}
+
+// The same, where a lane's two rows are adjacent inputs, and column c of block j is output 4c + j of each 32.
+template <int kBlocks, typename Store>
+__device__ void store_interleaved(const float (&sums)[kBlocks][4], int input, int output, const Store& store) {
+#pragma unroll
+  for (int j = 0; j < kBlocks; j += 2) {
+#pragma unroll
+    for (int c = 0; c < 4; ++c) store(input + c / 2, output + j / 4 * 32 + c % 2 * 4 + j % 4, sums[j][c], sums[j + 1][c]);
   }
 }
 
@@ -187,58 +195,7 @@ struct Tf32Outer : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
   __device__ void finish(const Store& store) {
     const int input = this->first_input() + this->lane() / 4 * 4, output = this->first_output() + this->lane() % 4 * 8;
 #pragma unroll
-    for (int i = 0; i < kM / 16; ++i) {
-#pragma unroll
-      for (int j = 0; j < kN / 8; j += 2) {
-#pragma unroll
-        for (int c = 0; c < 4; ++c) {
-          store(input + i / 2 * 32 + i % 2 * 2 + c / 2, output + j / 4 * 32 + c % 2 * 4 + j % 4, sums[i][j][c],
-                sums[i][j + 1][c]);
-        }
-      }
-    }
-  }
-};
-
-// wgmma, a warpgroup for every 64 inputs. A stage's products run on while the next one's are issued.
-template <typename T, int kInputs, int kOutputs, int kPairs>
-struct HopperOuter {
-  using Stage = PairStage<T, kInputs, kOutputs, kPairs, true>;
-  static constexpr int kThreads = kInputs / 64 * ptx::kWarpgroupSize, kStagesInUse = 2;
-  float sums[kOutputs / 8][4] = {};
-
-  __device__ void retire() const {
-#if GEOMOPS_HAS_WGMMA
-    ptx::fence_shared_for_async();
-    ptx::wait_for_products<1>();
-#else
-    __trap();
-#endif
-  }
-
-  __device__ void add(Stage& stage) {
-#if GEOMOPS_HAS_WGMMA
-    const int group = __shfl_sync(kAllLanes, threadIdx.x / ptx::kWarpgroupSize, 0);
-    const uint64_t features = ptx::describe_operand<128>(stage.panels[group], sizeof(stage.panels[0]));
-    const uint64_t grad = ptx::describe_operand<128>(stage.panels[kInputs / 64], sizeof(stage.panels[0]));
-    ptx::begin_products();
-#pragma unroll
-    for (int pair = 0; pair < kPairs; pair += 16) {
-      ptx::wgmma<T, true>(sums, ptx::advance_operand(features, pair * 128), ptx::advance_operand(grad, pair * 128));
-    }
-    ptx::commit_products();
-#endif
-  }
-
-  template <typename Store>
-  __device__ void finish(const Store& store) {
-#if GEOMOPS_HAS_WGMMA
-    ptx::wait_for_products<0>();
-    ptx::pin(sums);
-    store_fragments(sums, threadIdx.x / kWarpSize * 16, 0, store);
-#else
-    __trap();
-#endif
+    for (int i = 0; i < kM / 16; ++i) store_interleaved(sums[i], input + i / 2 * 32 + i % 2 * 2, output, store);
   }
 };
 

@@ -1,11 +1,11 @@
-// A warp's product over one slab of depth: a band's 64 gathered rows times kGroups groups of 32 lines of packed
+// A warp's product over one slab of depth: a band's 64 gathered rows times 32 lines of packed
 // weights. Fragments of 16 rows that are all absent are skipped.
 //
 // With g = row() and t = quarter(), a lane's sums[f][j] are those of rows 16f + g and 16f + g + 8, and of lines
 // 8j + 2t and 8j + 2t + 1: the layout of mma.cuh, which the float32 product adopts so that they share all else.
 #pragma once
 
-#include "geomops/conv/packing.cuh"
+#include "geomops/conv/output.cuh"
 #include "geomops/ptx/ldmatrix.cuh"
 
 namespace geomops::conv {
@@ -14,6 +14,25 @@ constexpr int kFragments = 4;
 
 template <int kGroups>
 using BandSums = float[kFragments][4 * kGroups][4];
+
+// A bit for every 16 of a band's input rows that are not all absent. Lane l has rows l and l + 32.
+__device__ __forceinline__ uint32_t present_fragments(const Pack<int, 2>& inputs) {
+  const auto present = make_pack<2>([&](int i) { return __ballot_sync(kAllLanes, inputs[i] >= 0); });
+  return (present[0] << 16 != 0) | (present[0] >> 16 != 0) << 1 | (present[1] << 16 != 0) << 2 |
+         (present[1] >> 16 != 0) << 3;
+}
+
+// Writes a warp's sums to a band's output `rows`.
+template <typename Lanes, int kBlocks, typename T>
+__device__ __forceinline__ void store_band(const float (&sums)[kFragments][kBlocks][4], const int* rows, int first_output,
+                                           const Output<T>& out, const Carry& carry) {
+  const auto own = make_pack<8>([&](int i) { return rows[Lanes::row() + 8 * i]; });
+#pragma unroll
+  for (int i = 0; i < 2 * kBlocks; ++i) {
+    const int row = i / (kBlocks / 4), group = i % (kBlocks / 4);
+    out.store(own[row], first_output + group * kColumnGroup + 8 * Lanes::quarter(), sums[row / 2] + 4 * group, row % 2, carry);
+  }
+}
 
 struct Slab {
   const Granule *rows, *weights;

@@ -73,7 +73,6 @@ struct Tf32Stage {
 };
 
 // float32, as split.cuh describes. Rows are split in registers, and weights when they are packed.
-template <int kSteps>
 struct SplitStage {
   using T = float;
   static constexpr SlabLayout kLayout = SlabLayout::split_lines;
@@ -82,28 +81,23 @@ struct SplitStage {
   __device__ static void add(float (&sums)[kBlocks][4], const Granule* rows, const Granule* weights, int slabs) {
     constexpr int kPartBytes = kSlabBytes * 8 * kBlocks;
     const uint64_t b = ptx::describe_operand<64>(weights);
-    const auto part = [&](int step, bool low) {
-      return ptx::advance_operand(b, (step / 2 * 2 + low) * kPartBytes + step % 2 * kStepBytes);
+    const auto load_slab = [&](int slab) {
+      return make_pack<2>([&](int step) { return load_step(rows, 2 * slab + step); });
     };
     float terms[kBlocks][4];
-    auto values = make_pack<kSteps>([&](int step) { return load_step(rows, step); });
+    auto values = load_slab(0);
 #pragma unroll
-    for (int first = 0; first < 4; first += kSteps) {
-      if (first == 2 * slabs) break;
-      Split<4> a[kSteps];
+    for (int slab = 0; slab < 2; ++slab) {
+      if (slab == slabs) break;
+      Split<4> a[2];
 #pragma unroll
-      for (int i = 0; i < 4 * kSteps; ++i) a[i / 4].set(i % 4, values[i / 4][i % 4]);
+      for (int i = 0; i < 8; ++i) a[i / 4].set(i % 4, values[i / 4][i % 4]);
       ptx::begin_products();
-      ptx::wgmma_tf32<false>(terms, a[0].low, part(first, false));
-#pragma unroll
-      for (int step = 1; step < kSteps; ++step) ptx::wgmma_tf32<true>(terms, a[step].low, part(first + step, false));
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) ptx::wgmma_tf32<true>(terms, a[step].high, part(first + step, true));
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) ptx::wgmma_tf32<true>(terms, a[step].high, part(first + step, false));
+      split_wgmma(terms, a, [&](int step, int low) {
+        return ptx::advance_operand(b, (2 * slab + low) * kPartBytes + step * kStepBytes);
+      });
       ptx::commit_products();
-      if (first + kSteps < 4)
-        values = make_pack<kSteps>([&](int step) { return load_step(rows, first + kSteps + step); });
+      if (slab == 0) values = load_slab(1);
       ptx::wait_for_products<0>();
       ptx::pin(terms);
 #pragma unroll

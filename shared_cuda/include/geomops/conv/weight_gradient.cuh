@@ -3,7 +3,7 @@
 // shared memory, and leaves its sums in the region's partial.
 #pragma once
 
-#include "geomops/conv/outer_product.cuh"
+#include "geomops/conv/outer_hopper.cuh"
 #include "geomops/conv/pair_stream.cuh"
 #include "geomops/conv/partials.cuh"
 #include "geomops/ptx/cp_async.cuh"

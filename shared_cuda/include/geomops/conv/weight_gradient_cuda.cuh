@@ -38,6 +38,9 @@ void plain_weight_gradient(const Cuda& on, const WeightGradient<T>& problem) {
   });
 }
 
+// The length of the result's contiguous axis.
+inline int across(const Weights& shape) { return shape.is_transposed() ? shape.inputs : shape.outputs; }
+
 // The side of the square tile that covers the weights at the least cost, which is its products and its gathers.
 inline int best_side(const Weights& shape, std::initializer_list<int> sides, int gather_cost) {
   const auto cost = [&](int side) {
@@ -46,66 +49,63 @@ inline int best_side(const Weights& shape, std::initializer_list<int> sides, int
   return std::min(sides, [&](int a, int b) { return cost(a) < cost(b); });
 }
 
+// Small tiles are bound by their gathers, and want many blocks. Large ones want long stages, with few barriers.
 template <typename T>
 void choose_half_tile(const Cuda& on, const WeightGradient<T>& problem, const Hardware& hardware) {
+  using Square32 = OuterTile<TensorOuter<T, 16, 16, 2, 2, 128>, 2, 5>;
+  using Square64 = OuterTile<TensorOuter<T, 32, 32, 2, 2, 64>, 3, 3>;
+  using Square128 = OuterTile<TensorOuter<T, 64, 64, 2, 2, 64>, 2, 2>;
+  using Compact128 = OuterTile<TensorOuter<T, 64, 32, 2, 4, 32>, 3, 2>;  // eight warps, for where only one block fits
+  using Hopper64 = OuterTile<HopperOuter<T, 64, 64, 64>, 4, 3>;
+  using Hopper128 = OuterTile<HopperOuter<T, 128, 128, 32>, 6, 2>;
+  using Hopper256 = OuterTile<HopperOuter<T, 128, 256, 64>, 4, 1>;
   const int side = best_side(problem.out, {32, 64, 128}, 256);
-  if (side == 32) return weight_gradient_with<OuterTile<TensorOuter<T, 16, 16, 2, 2, 128>, 2, 5>>(on, problem);
+  if (side == 32) return weight_gradient_with<Square32>(on, problem);
   if constexpr (is_built_for(90)) {
     if (hardware.has_wgmma) {
-      const int across = problem.out.is_transposed() ? problem.out.inputs : problem.out.outputs;
-      if (side == 64) return weight_gradient_with<OuterTile<HopperOuter<T, 64, 64, 64>, 4, 3>>(on, problem);
-      if (round_up(across, 128) % 256 == 0)
-        return weight_gradient_with<OuterTile<HopperOuter<T, 128, 256, 64>, 4, 1>>(on, problem);
-      return weight_gradient_with<OuterTile<HopperOuter<T, 128, 128, 32>, 6, 2>>(on, problem);
+      if (side == 64) return weight_gradient_with<Hopper64>(on, problem);
+      if (round_up(across(problem.out), 128) % 256 == 0) return weight_gradient_with<Hopper256>(on, problem);
+      return weight_gradient_with<Hopper128>(on, problem);
     }
   }
-  if constexpr (std::is_same_v<T, Half>) {
-    switch (variant("WV")) {
-      case 1:
-        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 64, 2, 2, 32>, 4, 2>>(on, problem);
-      case 2:
-        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 64, 2, 2, 64>, 2, 2>>(on, problem);
-      case 3:
-        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 64, 2, 4, 32>, 3, 1>>(on, problem);
-      case 4:
-        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 32, 2, 4, 64>, 2, 2>>(on, problem);
-      case 5:
-        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 32, 2, 4, 32>, 4, 2>>(on, problem);
-      case 6:
-        return weight_gradient_with<OuterTile<TensorOuter<T, 32, 32, 2, 2, 64>, 2, 5>>(on, problem);
-      case 7:
-        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 32, 1, 2, 32>, 3, 8>>(on, problem);
-      case 8:
-        return weight_gradient_with<OuterTile<TensorOuter<T, 64, 64, 2, 2, 32>, 2, 3>>(on, problem);
-    }
-  }
-  if (side == 64) return weight_gradient_with<OuterTile<TensorOuter<T, 32, 32, 2, 2, 64>, 3, 3>>(on, problem);
-  weight_gradient_with<OuterTile<TensorOuter<T, 64, 32, 2, 4, 32>, 3, 2>>(on, problem);
+  if (side == 64) return weight_gradient_with<Square64>(on, problem);
+  hardware.is_data_centre ? weight_gradient_with<Square128>(on, problem) : weight_gradient_with<Compact128>(on, problem);
 }
 
 template <bool kSplits>
-void choose_tf32_tile(const Cuda& on, const WeightGradient<float>& problem) {
+void choose_tf32_tile(const Cuda& on, const WeightGradient<float>& problem, const Hardware& hardware) {
+  using Square32 = OuterTile<Tf32Outer<kSplits, 32, 32, 1, 1, 16>, 3, 14>;
+  using Square64 = OuterTile<Tf32Outer<kSplits, 32, 32, 2, 2, 32>, 3, 4>;
+  using Square96 = OuterTile<Tf32Outer<kSplits, 96, 32, 1, 3, 24>, 2, 4>;
+  constexpr int kWarpWidth = kSplits ? 32 : 64;  // split operands take twice the registers
+  using Square128 = OuterTile<Tf32Outer<kSplits, 64, kWarpWidth, 2, 128 / kWarpWidth, 32>, 2, 2>;
+  using Hopper64 = OuterTile<HopperSplitOuter<64, 64>, 2, 3>;
+  using Hopper96 = OuterTile<HopperSplitOuter<128, 96>, 4, 1>;
+  using Hopper128 = OuterTile<HopperSplitOuter<128, 128>, 3, 1>;
   const int side = best_side(problem.out, {32, 64, 96, 128}, kSplits ? 48 : 128);
-  switch (variant("WV")) {
-    case 1:
-      return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 64, 64, 2, 2, 16>, 3, 2>>(on, problem);
-    case 2:
-      return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 64, 32, 1, 2, 16>, 3, 6>>(on, problem);
-    case 3:
-      return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 64, 64, 2, 2, 32>, 2, 2>>(on, problem);
+  if (side == 32) return weight_gradient_with<Square32>(on, problem);
+  if constexpr (kSplits && is_built_for(90)) {
+    if (hardware.has_wgmma) {
+      // Taps differ widely in their pairs. One block to a multiprocessor evens that out only over many regions.
+      const int width = across(problem.out);
+      const bool is_short = problem.table.rows < 1024 * hardware.multiprocessors;
+      if (side == 64 || (is_short && width <= 128)) return weight_gradient_with<Hopper64>(on, problem);
+      if (round_up(width, 96) < round_up(width, 128)) return weight_gradient_with<Hopper96>(on, problem);
+      return weight_gradient_with<Hopper128>(on, problem);
+    }
   }
-  if (side == 32) return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 32, 32, 1, 1, 16>, 3, 14>>(on, problem);
-  if (side == 64) return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 32, 32, 2, 2, 32>, 3, 4>>(on, problem);
-  if (side == 96) return weight_gradient_with<OuterTile<Tf32Outer<kSplits, 96, 32, 1, 3, 24>, 2, 4>>(on, problem);
-  weight_gradient_with<OuterTile<Tf32Outer<kSplits, 64, 32, 2, 4, 32>, 2, 2>>(on, problem);
+  if (side == 64) return weight_gradient_with<Square64>(on, problem);
+  side == 96 ? weight_gradient_with<Square96>(on, problem) : weight_gradient_with<Square128>(on, problem);
 }
 
 template <typename T>
 void choose_register_tile(const Cuda& on, const WeightGradient<T>& problem) {
+  using Square32 = OuterTile<FloatOuter<32, 32, 1, 1, 16>, 3, 14>;
+  using Square64 = OuterTile<FloatOuter<64, 32, 1, 2, 16>, 3, 6>;
+  using Square96 = OuterTile<FloatOuter<32, 96, 3, 1, 12>, 4, 4>;
   const int side = best_side(problem.out, {32, 64, 96}, 16);
-  if (side == 32) return weight_gradient_with<OuterTile<FloatOuter<32, 32, 1, 1, 16>, 3, 14>>(on, problem);
-  if (side == 64) return weight_gradient_with<OuterTile<FloatOuter<64, 32, 1, 2, 16>, 3, 6>>(on, problem);
-  weight_gradient_with<OuterTile<FloatOuter<32, 96, 3, 1, 12>, 4, 4>>(on, problem);
+  if (side == 32) return weight_gradient_with<Square32>(on, problem);
+  side == 64 ? weight_gradient_with<Square64>(on, problem) : weight_gradient_with<Square96>(on, problem);
 }
 
 }  // namespace detail
@@ -121,8 +121,8 @@ void weight_gradient(const Cuda& on, const WeightGradient<T>& problem, const All
   if constexpr (sizeof(T) == 8) {
     detail::plain_weight_gradient(on, problem);
   } else if constexpr (sizeof(T) == 4) {
-    arithmetic == Arithmetic::split ? detail::choose_tf32_tile<true>(on, problem)
-                                    : detail::choose_tf32_tile<false>(on, problem);
+    arithmetic == Arithmetic::split ? detail::choose_tf32_tile<true>(on, problem, hardware)
+                                    : detail::choose_tf32_tile<false>(on, problem, hardware);
   } else {
     detail::choose_half_tile(on, problem, hardware);
   }

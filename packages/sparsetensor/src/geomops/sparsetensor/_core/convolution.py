@@ -28,7 +28,7 @@ class Convolution(NamedTuple):
     def setup(self, features: Tensor, back: bool) -> tuple[Any, ...]:
         """The engine's arguments after the operands, or none for a matrix product."""
         _, _, table, inputs, outputs, outputs_first, tf32 = self
-        return () if table is None else (*tables_for(table, features, inputs, outputs, back), outputs_first, tf32)
+        return () if table is None else (*tables_for(table, features, inputs, outputs, back, tf32), outputs_first, tf32)
 
 
 def convolve(features: Tensor, layer: Convolution) -> Tensor:

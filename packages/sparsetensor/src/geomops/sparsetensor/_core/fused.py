@@ -68,7 +68,7 @@ def _infer(stage: Stage, features: Tensor, residual: Tensor | None) -> Tensor:
         convolved = _product(features, convolution, convolution.setup(features, False))
         return norm.evaluate(convolved, residual, relu) if norm else add_and_relu(convolved, residual, relu)
     line = (norm.mean, norm.variance, norm.weight, norm.bias, norm.eps) if norm else (None, None, None, None, 0.0)
-    added, ahead = residual if residual is None else residual.contiguous(), table_for(table, features, inputs, outputs)
+    added, ahead = residual if residual is None else residual.contiguous(), table_for(table, features, inputs, outputs, tf32)
     return ops.convolve_normalize.unintercepted(features, weight, bias, *line, added, relu, *ahead, outputs_first, tf32)
 
 

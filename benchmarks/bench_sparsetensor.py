@@ -2,11 +2,12 @@
 
 A layer's map is cached and the baseline is handed its pairs, except in "cold" and "unet" rows, where ours starts from
 raw coordinates. The recorded "best other" of a layer is the best released peer, mostly FlexGEMM 1.0.0. For the
-network, the original is MinkowskiEngine 0.5.4 in float32 and the best other is spconv 2.3.8.
+network, the best other is spconv 2.3.8. The original is MinkowskiEngine 0.5.4. Each ran in the row's float type.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -24,25 +25,37 @@ import geomops.sparsetensor as ME
 from geomops.sparsetensor.modules.resnet_block import BasicBlock
 
 RECORDED = {  # original, best other, floor, target
-    "room 32": Recorded((), (106, 456), (2, 4), (45, 150)),
-    "room 64": Recorded((), (106, 442), (3, 8), (45, 150)),
-    "room 128": Recorded((), (107, 444), (9, 26), (55, 180)),
-    "room 256": Recorded((), (199, 585), (35, 106), (130, 380)),
-    "room cold": Recorded((), (294, 691), (), (190, 340)),
-    "lidar 32": Recorded((), (189, 705), (26, 62), (90, 300)),
-    "lidar 64": Recorded((), (290, 905), (47, 116), (155, 470)),
-    "lidar 128": Recorded((), (569, 1657), (134, 402), (380, 1100)),
+    "room 32": Recorded((), (106, 456), (2, 4), (33, 150)),
+    "room 64": Recorded((), (106, 442), (3, 8), (31, 150)),
+    "room 128": Recorded((), (107, 444), (9, 26), (41, 160)),
+    "room 256": Recorded((), (199, 585), (35, 106), (120, 360)),
+    "room cold": Recorded((), (294, 691), (), (180, 340)),
+    "lidar 32": Recorded((), (189, 705), (26, 62), (78, 290)),
+    "lidar 64": Recorded((), (290, 905), (47, 116), (140, 470)),
+    "lidar 128": Recorded((), (569, 1657), (134, 402), (370, 1100)),
     "lidar 256": Recorded((), (1977, 5456), (536, 1608), (1250, 3600)),
-    "lidar cold": Recorded((), (578, 1279), (), (380, 700)),
-    "surface 32": Recorded((), (272, 1079), (36, 85), (135, 430)),
-    "surface 64": Recorded((), (427, 1451), (78, 233), (230, 750)),
-    "surface 128": Recorded((), (827, 2676), (310, 931), (600, 1850)),
-    "surface 256": Recorded((), (3114, 9278), (1241, 3723), (2200, 6600)),
-    "surface cold": Recorded((), (762, 1898), (), (500, 950)),
-    "unet room float16": Recorded((38300, 99600), (18200, 53200), (), (6500, 21000)),
-    "unet lidar float16": Recorded((140200, 437000), (26900, 115000), (), (13000, 50000)),
-    "unet room float32": Recorded((38300, 99600), (), (), (15320, 39840)),
-    "unet lidar float32": Recorded((140200, 437000), (), (), (56080, 174800)),
+    "lidar cold": Recorded((), (578, 1279), (), (360, 620)),
+    "surface 32": Recorded((), (272, 1079), (36, 85), (120, 430)),
+    "surface 64": Recorded((), (427, 1451), (78, 233), (220, 750)),
+    "surface 128": Recorded((), (827, 2676), (310, 931), (570, 1850)),
+    "surface 256": Recorded((), (3114, 9278), (1241, 3723), (2000, 6300)),
+    "surface cold": Recorded((), (762, 1898), (), (390, 730)),
+    "lidar 32 float32": Recorded((), (), (), (270, 830)),
+    "lidar 64 float32": Recorded((3817, 12641), (), (), (560, 1700)),
+    "lidar 128 float32": Recorded((8342, 26169), (), (), (1600, 4800)),
+    "lidar 256 float32": Recorded((), (), (), (5200, 15000)),
+    "surface 128 float32": Recorded((), (), (), (2600, 8200)),
+    "lidar 128 tf32": Recorded((), (), (), (720, 2700)),
+    "lidar 256 tf32": Recorded((), (), (), (2400, 8800)),
+    "unet room float16": Recorded((), (18200, 53200), (), (6100, 19000)),
+    "unet lidar float16": Recorded((), (26900, 115000), (), (9900, 29500)),
+    "unet room float32": Recorded((38300, 99600), (), (), (7300, 20000)),
+    "unet lidar float32": Recorded((140200, 437000), (), (), (32000, 90000)),
+    "unet lidar tf32": Recorded((114200, 361400), (44700, 163300), (), (20000, 62000)),
+    "unet room float16 fused": Recorded((), (), (), (3800, 15000)),
+    "unet lidar float16 fused": Recorded((), (), (), (7400, 27000)),
+    "unet room float32 fused": Recorded(),
+    "unet lidar float32 fused": Recorded(),
 }
 BRIEF = BLOCK_SECONDS / 5
 
@@ -157,24 +170,33 @@ def network_calls(model: nn.Module, coordinates: Tensor, dtype: torch.dtype) -> 
 
 def network(bench: Bench) -> None:
     """MinkUNet34C from raw coordinates: inference / a training step. float16 is by autocast."""
-    model = MinkUNet34C().to(bench.device)
+    for case in (name for name in RECORDED if name.startswith("unet") and bench.wants(name)):
+        _, scene, arithmetic, *is_fused = case.split()
+        _time_network(bench, case, _scene(bench.data, scene, bench.device), arithmetic, bool(is_fused))
+
+
+def _time_network(bench: Bench, case: str, coordinates: Tensor, arithmetic: str, is_fused: bool) -> None:
+    model, recorded = MinkUNet34C().to(bench.device), RECORDED[case]
     weights_mb = sum(each.nbytes for each in model.parameters()) / 1e6
-    for dtype, scene in product(("float16", "float32"), ("room", "lidar")):
-        case = f"unet {scene} {dtype}"
-        if not bench.wants(case):
-            continue
-        coordinates, recorded = _scene(bench.data, scene, bench.device), RECORDED[case]
-        infer, train = network_calls(model, coordinates, getattr(torch, dtype))
+    dtype = torch.float16 if arithmetic == "float16" else torch.float32
+    infer, train = network_calls(ME.fuse(model) if is_fused else model, coordinates, dtype)
+    with _tf32(arithmetic == "tf32"):
         model.eval()
         inference = time_call(infer, bench.device)
-        folded = time_call(
-            network_calls(ME.fold_batch_norm(model), coordinates, getattr(torch, dtype))[0], bench.device
-        )
         model.train()
-        row: dict[str, Any] = {"case": case, "ours": (inference, time_call(train, bench.device)), "folded": folded}
-        row |= {"target": recorded.target, "original": recorded.original, "best other": recorded.best_other}
+        row: dict[str, Any] = {"case": case, "ours": (inference, time_call(train, bench.device))}
         peak = peak_megabytes(train, bench.device)
-        bench.rows.append(row | {"peak MB, with weights": peak and peak + weights_mb})
+    row |= {"target": recorded.target, "original": recorded.original, "best other": recorded.best_other}
+    bench.rows.append(row | {"peak MB, with weights": peak and peak + weights_mb})
+
+
+def float32(bench: Bench) -> None:
+    """The 3x3x3 convolution in float32, and with TF32 allowed."""
+    for case in (name for name in RECORDED if re.fullmatch(r"\w+ \d+ \w+32", name) and bench.wants(name)):
+        scene, width, arithmetic = case.split()
+        with _tf32(arithmetic == "tf32"):
+            layer = _cube(int(width), int(width))
+            _compare(bench, case, layer, _sites(bench, scene), torch.float32, recorded=RECORDED[case])
 
 
 def layers(bench: Bench) -> None:
@@ -281,4 +303,4 @@ def cpu(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, gpu=[targets, network, layers, types, channelwise, norms, growth], cpu=[cpu, growth])
+    main(__doc__, gpu=[targets, float32, network, layers, types, channelwise, norms, growth], cpu=[cpu, growth])

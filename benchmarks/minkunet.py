@@ -1,57 +1,62 @@
-"""MinkUNet34C, as a user of MinkowskiEngine writes it: only the import differs."""
+"""MinkUNet34C (3 channels in, 20 classes), with blocks of its own, as a project would write it for MinkowskiEngine.
+
+``MinkUNet34C()(ME.SparseTensor(features, coordinates)).F`` holds one row of logits a voxel.
+"""
 
 from __future__ import annotations
+
+from typing import Any
 
 from torch import nn
 
 import geomops.sparsetensor as ME
-from geomops.sparsetensor.modules.resnet_block import BasicBlock
 
-STEM = 32
-ENCODER = ((32, 2), (64, 3), (128, 4), (256, 6))  # channels and blocks
-DECODER = ((256, 2), (128, 2), (96, 2), (96, 2))
+ENCODER = ((32, 2), (64, 3), (128, 4), (256, 6))  # width, blocks
+DECODER = ((256, 128), (128, 64), (96, 32), (96, 32))  # width, the skip's width
 
 
-def unit(convolution: nn.Module, channels: int) -> nn.Sequential:
-    return nn.Sequential(convolution, ME.MinkowskiBatchNorm(channels), ME.MinkowskiReLU(inplace=True))
+def conv_bn(cin: int, cout: int, size: int, stride: int = 1, kind: Any = ME.MinkowskiConvolution) -> list[nn.Module]:
+    return [kind(cin, cout, kernel_size=size, stride=stride, dimension=3), ME.MinkowskiBatchNorm(cout)]
 
 
-def stage(inputs: int, channels: int, blocks: int) -> nn.Sequential:
-    shortcut = None
-    if inputs != channels:
-        shortcut = nn.Sequential(
-            ME.MinkowskiConvolution(inputs, channels, kernel_size=1, dimension=3), ME.MinkowskiBatchNorm(channels)
-        )
-    first = BasicBlock(inputs, channels, downsample=shortcut, dimension=3)
-    return nn.Sequential(first, *(BasicBlock(channels, channels, dimension=3) for _ in range(blocks - 1)))
+def unit(*args: Any) -> nn.Sequential:
+    return nn.Sequential(*conv_bn(*args), ME.MinkowskiReLU(inplace=True))
+
+
+class Block(nn.Module):
+    def __init__(self, cin: int, cout: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(*unit(cin, cout, 3), *conv_bn(cout, cout, 3))
+        self.shortcut = nn.Identity() if cin == cout else nn.Sequential(*conv_bn(cin, cout, 1))
+        self.relu = ME.MinkowskiReLU(inplace=True)
+
+    def forward(self, x: ME.SparseTensor) -> ME.SparseTensor:
+        return self.relu(self.body(x) + self.shortcut(x))
+
+
+def blocks(cin: int, cout: int, count: int) -> nn.Sequential:
+    return nn.Sequential(*(Block(cout if i else cin, cout) for i in range(count)))
 
 
 class MinkUNet34C(nn.Module):
-    """With 3 inputs and 20 classes it has 37,856,052 parameters."""
-
-    def __init__(self, inputs: int = 3, classes: int = 20) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.stem = unit(ME.MinkowskiConvolution(inputs, STEM, kernel_size=5, dimension=3), STEM)
-        self.downs, self.encoders = nn.ModuleList(), nn.ModuleList()
-        self.ups, self.decoders = nn.ModuleList(), nn.ModuleList()
-        width, skips = STEM, []
-        for channels, blocks in ENCODER:
-            skips.append(width)
-            self.downs.append(unit(ME.MinkowskiConvolution(width, width, kernel_size=2, stride=2, dimension=3), width))
-            self.encoders.append(stage(width, channels, blocks))
-            width = channels
-        for channels, blocks in DECODER:
-            up = ME.MinkowskiConvolutionTranspose(width, channels, kernel_size=2, stride=2, dimension=3)
-            self.ups.append(unit(up, channels))
-            self.decoders.append(stage(channels + skips.pop(), channels, blocks))
-            width = channels
-        self.head = ME.MinkowskiConvolution(width, classes, kernel_size=1, bias=True, dimension=3)
+        self.stem, width = unit(3, 32, 5), 32
+        self.encode, self.up, self.decode = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
+        for out, count in ENCODER:
+            self.encode.append(nn.Sequential(unit(width, width, 2, 2), blocks(width, out, count)))
+            width = out
+        for out, skip in DECODER:
+            self.up.append(unit(width, out, 2, 2, ME.MinkowskiConvolutionTranspose))
+            self.decode.append(blocks(out + skip, out, 2))
+            width = out
+        self.head = ME.MinkowskiConvolution(width, 20, kernel_size=1, bias=True, dimension=3)
 
     def forward(self, x: ME.SparseTensor) -> ME.SparseTensor:
-        out, skips = self.stem(x), []
-        for down, encoder in zip(self.downs, self.encoders, strict=True):
-            skips.append(out)
-            out = encoder(down(out))
-        for up, decoder in zip(self.ups, self.decoders, strict=True):
-            out = decoder(ME.cat(up(out), skips.pop()))
-        return self.head(out)
+        x, skips = self.stem(x), []
+        for stage in self.encode:
+            skips.append(x)
+            x = stage(x)
+        for up, stage in zip(self.up, self.decode, strict=True):
+            x = stage(ME.cat(up(x), skips.pop()))
+        return self.head(x)

@@ -80,14 +80,17 @@ def may_need_gradient(tensor: Tensor) -> bool:
 
 def is_plain(module: Any, kind: type[nn.Module]) -> bool:
     """Whether calling `module` does nothing but run ``kind.forward``, so that nobody would miss the call."""
-    if type(module) is not kind:
-        return False
+    return type(module) is kind and "forward" not in module.__dict__ and not has_hooks(module)
+
+
+def has_hooks(module: nn.Module) -> bool:
     own = module.__dict__
     try:
-        hooked = own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]
-        return not (hooked or own["_backward_pre_hooks"] or "forward" in own)
+        return bool(
+            own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]
+        )
     except KeyError:
-        return False
+        return True
 
 
 def has_global_hooks() -> bool:
@@ -291,6 +294,19 @@ def schema_of(op: Any) -> Any:
 
 
 # The rest
+
+
+def replace_forward(module: nn.Module, forward: Callable[..., Any]) -> None:
+    """Gives one module another forward. Its replicas on other GPUs keep the class's, since this one is bound to it."""
+    vars(module).update(forward=forward, _replicate_for_data_parallel=functools.partial(replica_of, module))
+
+
+def replica_of(module: nn.Module) -> nn.Module:
+    """Pickles name this function."""
+    replica = type(module)._replicate_for_data_parallel(module)
+    del replica.forward, replica._replicate_for_data_parallel
+    return replica
+
 
 # The number of the backward pass that is running, or -1.
 running_backward_pass = _private("torch:_C._current_graph_task_id", lambda: -1)

@@ -120,14 +120,16 @@ struct MakeKey {
   }
 };
 
-// A thread copies one column to its sorted place, and reads only the entries that its mask shows.
+// A thread copies one column to its sorted place, and reads only the entries that its mask shows. Without
+// `sorted`, columns stay where they are.
 template <int = 0>
 __global__ void __launch_bounds__(kPlanThreads)
     arrange_kernel(Table table, Plan plan, const uint32_t* masks, const Slot* sorted) {
   __shared__ uint32_t warp_masks[kPlanThreads / kWarpSize];
   begin_kernel();
-  const int place = blockIdx.x * kPlanThreads + threadIdx.x, position = place < table.rows ? sorted[place].row : -1;
-  const uint32_t mask = position < 0 ? 0 : masks[position];
+  const int place = blockIdx.x * kPlanThreads + threadIdx.x;
+  const int position = place >= table.rows ? -1 : sorted ? sorted[place].row : place;
+  const uint32_t mask = position < 0 ? 0 : sorted ? masks[position] : mask_at(table, plan.taps_per_bit, position);
   const_cast<int*>(plan.outputs())[place] = position < 0 ? -1 : table.row(position);
   uint32_t bit = 1;
   int in_bit = 0;
@@ -156,6 +158,11 @@ inline void fill_plan(const Cuda& on, const Table& whole, const Plan& plan) {
   const int mask_bits = table.taps == 0 ? 0 : ceil_div(table.taps, plan.taps_per_bit);
   const uint32_t largest = (uint64_t{1} << mask_bits) - 1;
   const int blocks = plan.padded / kPlanThreads;
+  // A small layer takes as long as its fullest band, so sorting would only cost three launches.
+  constexpr int64_t kFewEntries = 1 << 16;
+  if (table.taps == 1 || int64_t{table.taps} * table.rows <= kFewEntries) {
+    return launch<arrange_kernel<>>(on, {blocks, kPlanThreads}, table, plan, nullptr, nullptr);
+  }
 
   const Scratch<Slot> scratch(on, int64_t{table.rows} + ceil_div(table.rows + kWarpSize, 2));
   Slot* const sorted = scratch.data();

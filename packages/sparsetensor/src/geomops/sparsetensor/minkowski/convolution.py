@@ -113,9 +113,17 @@ class MinkowskiConvolutionBase(WeightedLayer):
 
     @eager
     def _slide(self, input: SparseTensor, coordinates: Target) -> SparseTensor:
-        features = self._checked_features(input)
-        key, layer = self._placed(input, coordinates, self.kernel, self.bias)
-        return SparseTensor._on(convolve(features, layer), key, input._manager)
+        self._require_input(input)
+        features, kernel = input._features, self._parameters.get("kernel")  # quicker than the attribute
+        kernel = self.kernel if kernel is None else kernel
+        if features.shape[1] != self.in_channels or features.is_cuda is not kernel.is_cuda:
+            self._checked_features(input)
+        key, layer = self._placed(input, coordinates, kernel, self.bias)
+        try:
+            return SparseTensor._on(convolve(features, layer), key, input._manager)
+        except ValueError:
+            _require_like_kernel(features, kernel)  # the same fault, in this layer's words
+            raise
 
     def _placed(
         self, input: SparseTensor, coordinates: Target, kernel: Tensor, bias: Tensor | None

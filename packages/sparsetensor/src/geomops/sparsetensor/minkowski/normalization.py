@@ -50,7 +50,8 @@ class MinkowskiBatchNorm(nn.Module):
     def forward(self, input: Kind) -> Kind:
         """Features ``[N, C]`` to ``[N, C]``, on the same key."""
         require_tensor_or_field(input)
-        bn, features = self.bn, input._features
+        bn: Any
+        bn, features = self._modules["bn"], input._features  # quicker than the attribute
         # With nothing to fuse, torch's kernel does as well on the CPU.
         if features.is_cuda and (out := batch_norm(bn, features)) is not None:
             return input._like(out)

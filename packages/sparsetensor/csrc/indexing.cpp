@@ -143,7 +143,7 @@ auto Indexing<Backend>::insert_coordinates(const Backend& on, const Tensor& coor
   const int count = static_cast<int>(coordinates.rows());
   BuiltIndex built = build_index(on, shape, count, given, Places::spatial);
   require(built.census.low_batch >= 0, "coordinates has the batch index ", built.census.low_batch,
-          " in its first column, expected at least 0");
+          " in its first column, expected at least 0. Is the batch column missing?");
   Tensor order = empty(on, Dtype::int32, {built.census.points});
   OptionalTensor unique_index, inverse;
   if (built.census.points == count) {

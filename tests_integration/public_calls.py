@@ -278,6 +278,8 @@ def add_sparsetensor():
     window, channels = {"kernel_size": 3, "stride": 2, "dilation": 1, "dimension": 2}, {"in_channels": 4}
     layer("Convolution", **channels, out_channels=3, **window, bias=True)
     layer("ChannelwiseConvolution", **channels, **window)
+    layer("DepthwiseConvolution", **channels, **window)
+    on_a_tensor("MinkowskiPooling.MinkowskiPoolingBase", pooled_by_the_base, **window)
     layer("PoolingTranspose", coarser, **window)
     for name in ("ConvolutionTranspose", "GenerativeConvolutionTranspose"):
         layer(name, coarser, **channels, out_channels=3, **window)
@@ -302,6 +304,7 @@ def add_sparsetensor():
         on_a_tensor(name, partial(beside, getattr(ME, name)), other=floats(len(coordinates), 4))
     on_a_tensor("MinkowskiPruning", ME.MinkowskiPruning(), mask=floats(len(coordinates)) > 0)
     on_a_tensor("MinkowskiInterpolation", ME.MinkowskiInterpolation(True, True), tfield=points)
+    on_a_tensor("MinkowskiInterpolationFunction", interpolated, tfield=points)
     for name, planes in (("BasicBlock", 4), ("Bottleneck", 1)):
         block = partial(getattr(ME.modules.resnet_block, name), 4, planes, dimension=2)
         on_a_tensor(f"modules.resnet_block.{name}", lambda x, block=block: settled(block, x).eval()(x), None, True)
@@ -326,6 +329,17 @@ def add_sparsetensor():
     add("sparsetensor.MinkowskiToSparseTensor", ME.MinkowskiToSparseTensor(), input=dense)
     entries = {"rows": integers(0, 5, 12), "cols": integers(0, 6, 12), "vals": floats(12)}
     add("sparsetensor.spmm", **entries, size=[5, 6], mat=floats(6, 4))
+    pairs, mat = {"rows": entries["rows"], "cols": entries["cols"]}, tensor["features"][:6]
+    add("sparsetensor.MinkowskiSPMMFunction", ME.MinkowskiSPMMFunction.apply, **entries, size=[5, 6], mat=mat)
+    add(
+        "sparsetensor.MinkowskiSPMMAverageFunction",
+        ME.MinkowskiSPMMAverageFunction.apply,
+        **pairs,
+        size=[5, 6],
+        mat=mat,
+    )
+    pool, listed = ME.MinkowskiDirectMaxPoolingFunction.apply, {"in_map": pairs["cols"], "out_map": pairs["rows"]}
+    add("sparsetensor.MinkowskiDirectMaxPoolingFunction", pool, **listed, in_feat=mat, out_nrows=5)
 
     sample = {"coords": points, "feats": floats(20, 2), "labels": integers(0, 3, 20)}
     cloud = dict(zip(("coordinates", "features", "labels"), sample.values(), strict=True))
@@ -352,6 +366,14 @@ def add_sparsetensor():
 
 def coarser(x):
     return [ME.MinkowskiSumPooling(2, 2, dimension=x.D)(x)]
+
+
+def pooled_by_the_base(x, **settings):
+    return ME.MinkowskiPooling.MinkowskiPoolingBase(**settings)(x)
+
+
+def interpolated(x, tfield):
+    return ME.MinkowskiInterpolationFunction.apply(x.F, tfield, x.coordinate_map_key, x.coordinate_manager)
 
 
 def global_pool(features, coordinates, how):

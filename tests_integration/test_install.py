@@ -194,13 +194,15 @@ def test_the_import_name_is_pure_python_and_needs_only_sparsetensor(distribution
         names = archive.namelist()
         fields = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
     assert wheel.name.endswith("-py3-none-any.whl")
+    bare = {file.name for file in ROOT.glob("packages/minkowskiengine/src/*.py")}
     assert {name for name in names if ".dist-info/" not in name} == {
         "MinkowskiEngine/__init__.py",
         "MinkowskiEngine/py.typed",
+        *bare,
     }
     assert any(name.endswith("/licenses/LICENSE") for name in names)
     assert [line for line in fields.splitlines() if "Requires-Dist" in line] == [
-        "Requires-Dist: geomops-sparsetensor>=0.1"
+        "Requires-Dist: geomops-sparsetensor>=0.2"
     ]
 
 

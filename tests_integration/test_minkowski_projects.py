@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 
 import MinkowskiEngine as ME
 import MinkowskiEngine.MinkowskiFunctional as MF
+from MinkowskiEngine.MinkowskiKernelGenerator import KernelGenerator
 from MinkowskiEngine.modules.resnet_block import BasicBlock
 
 precisions = pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])
@@ -195,6 +196,81 @@ def test_a_point_voxel_network_labels_points(autocast, device):
 
     fit(model, lambda: MF.cross_entropy(predict(), labels), 40, device, autocast)
     assert (predict().F.argmax(1) == labels).float().mean() > 0.98
+
+
+class Attention(nn.Module):
+    """Attention over each site's neighbours, from the pairs of a kernel map."""
+
+    def __init__(self, channels):
+        super().__init__()
+        self.generator = KernelGenerator(kernel_size=3, dimension=3)
+        self.taps = nn.Parameter(torch.randn(self.generator.kernel_volume, channels))
+        self.query, self.value = (ME.MinkowskiLinear(channels, channels) for _ in range(2))
+
+    def forward(self, x):
+        manager, generator = x.coordinate_manager, self.generator
+        key = manager.stride(x.coordinate_key, generator.kernel_stride)
+        kind, offsets, volume = generator.get_kernel(x.tensor_stride, False)
+        pairs = manager.kernel_map(x.coordinate_key, key, 1, 3, region_type=kind, region_offset=offsets)
+        for tap, rows in pairs.items():
+            rows[0] = rows[0] * volume + tap
+        packed, targets = torch.cat(list(pairs.values()), 1)
+        scores = functional.cosine_similarity(self.query(x).F[targets], self.taps[packed % volume])
+        out = ME.MinkowskiSPMMFunction().apply(targets, packed // volume, scores, (len(x), len(x)), self.value(x).F)
+        return ME.SparseTensor(out, coordinate_map_key=key, coordinate_manager=manager)
+
+
+class PointTransformer(nn.Module):
+    """Describes each point by its offset from its voxel's centroid, attends, and interpolates back to the points."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.attend, self.head = nn.Linear(3, 15), Attention(16), nn.Linear(16, 1)
+
+    def forward(self, field):
+        x, manager, points = field.sparse(), field.coordinate_manager, field.C[:, 1:]
+        voxels, rows = manager.field_to_sparse_map(field.coordinate_key, x.coordinate_key)
+        centroids = ME.MinkowskiSPMMAverageFunction().apply(voxels, rows, (len(x), len(field)), points)
+        shapes = ME.MinkowskiDirectMaxPoolingFunction().apply(
+            rows, voxels, self.embed(points - centroids[voxels]), len(x)
+        )
+        x = ME.cat(x, ME.SparseTensor(shapes, coordinate_map_key=x.coordinate_key, coordinate_manager=manager))
+        x = MF.relu(self.attend(x))
+        out, _, queries, weights = ME.MinkowskiInterpolationFunction().apply(x.F, field.C, x.coordinate_key, manager)
+        totals = torch.zeros(len(field), dtype=out.dtype, device=out.device).index_add_(0, queries, weights)
+        return self.head(out / (totals[:, None] + 1e-4))[:, 0]
+
+
+def test_a_point_transformer_tells_a_ball_from_a_floor(device):
+    points = ME.utils.batched_coordinates([floor(300, 5), surface("ball", 300, 3)], torch.float32, device)
+    model, labels = PointTransformer(), points[:, 0]
+
+    def predict():
+        return model(ME.TensorField(torch.ones(600, 1, device=device), points))
+
+    fit(model, lambda: functional.binary_cross_entropy_with_logits(predict(), labels), 40, device)
+    assert ((predict() > 0) == labels).float().mean() > 0.95
+
+
+def test_a_depthwise_layer_on_a_masked_image_is_a_dense_one(device, assert_matches):
+    from MinkowskiOps import to_sparse
+
+    mask = torch.rand(2, 1, 9, 8, device=device) < 0.5
+    image = torch.randn(2, 4, 9, 8, dtype=torch.float64, device=device) * mask
+    layer = ME.MinkowskiDepthwiseConvolution(4, kernel_size=7, bias=True, dimension=2).to(device).double()
+    weight = layer.kernel.view(7, 7, 4, 1).permute(2, 3, 1, 0)
+    expected = functional.conv2d(image, weight, layer.bias[0], padding=3, groups=4) * mask
+    assert_matches(layer(to_sparse(image)).dense(image.shape)[0], expected)
+
+
+def test_a_codec_keeps_each_samples_best_sites(device):
+    x = voxelized([surface("ball", 200, 6), surface("box", 200, 4)], device)
+    down, up = unit(ME.MinkowskiConvolution, 1, 4, 2, 2), unit(ME.MinkowskiGenerativeConvolutionTranspose, 4, 1, 2, 2)
+    grown = up.to(device)(down.to(device)(x))
+    mask = torch.zeros(len(grown), dtype=torch.bool, device=device)
+    for rows, count in zip(grown._batchwise_row_indices, (30, 50), strict=True):
+        mask[rows[grown.F[rows, 0].topk(count).indices]] = True
+    assert ME.MinkowskiPruning()(grown, mask).C[:, 0].tolist() == [0] * 30 + [1] * 50
 
 
 def test_spawned_workers_can_collate():

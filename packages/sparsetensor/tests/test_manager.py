@@ -204,7 +204,7 @@ def test_the_global_manager_is_shared_on_request():
         (lambda m, k: ME.CoordinateManager(0), ValueError, "D is 0"),
         (lambda m, k: m.insert_and_map([[0, 1, 2]]), TypeError, "coordinates is a list"),
         (lambda m, k: m.insert_and_map(rows([[0, 1]])), ValueError, r"shape \[1, 2\]"),
-        (lambda m, k: m.insert_and_map(rows([0, 1, 2])), ValueError, "2 axes"),
+        (lambda m, k: m.insert_and_map(rows([0, 1, 2])), ValueError, r"expected \[N, 3\]"),
         (lambda m, k: m.insert_and_map(rows([[-1, 1, 2]])), ValueError, "batch index -1"),
         (lambda m, k: m.insert_and_map(torch.tensor([[0, 2**31, 2]])), ValueError, "int32"),
         (lambda m, k: m.insert_and_map(rows([[0, 1, 2]]), [1, 2, 3]), ValueError, "tensor_stride"),

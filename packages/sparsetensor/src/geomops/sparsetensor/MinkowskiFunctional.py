@@ -4,12 +4,13 @@ the key of their input."""
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from torch import Tensor
 from torch.nn import functional
 
 from .minkowski.base import Kind, TensorBase, require_tensor_or_field
+from .minkowski.left_out import explain_missing
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -24,8 +25,16 @@ class _Loss(Protocol):
 
 def _named(function: _Function, name: str) -> _Function:
     function.__name__ = function.__qualname__ = name  # pickles find a function by its name
-    function.__doc__ = f"`torch.nn.functional.{name}` on ``input.F``, which is ``[N, C]``."
+    function.__doc__ = f"`torch.nn.functional.{name}`, with its arguments, on the ``[N, C]`` features of `input`."
     return function
+
+
+def _wrap_tensor(input: Kind, F: Tensor) -> Kind:
+    """The features `F` on the coordinates of `input`. Projects import this name for functions of their own."""
+    require_tensor_or_field(input)
+    wrapped = input._like(input._features)
+    wrapped._replace_features(F)
+    return wrapped
 
 
 def _on_features(name: str) -> _OnFeatures:
@@ -153,3 +162,6 @@ __all__ = [
     "tanhshrink",
     "threshold",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = explain_missing(__name__, __package__)

@@ -1,5 +1,7 @@
 """Names that MinkowskiEngine projects import from this path. All of them are at the top level too."""
 
+from typing import TYPE_CHECKING
+
 from .minkowski.conversions import (
     MinkowskiToDenseTensor,
     MinkowskiToFeature,
@@ -9,6 +11,7 @@ from .minkowski.conversions import (
     to_sparse_all,
 )
 from .minkowski.field import TensorField
+from .minkowski.left_out import explain_missing
 from .minkowski.ops import (
     MinkowskiStackCat,
     MinkowskiStackMean,
@@ -41,3 +44,8 @@ __all__ = [
     "to_sparse_all",
     "var",
 ]
+
+_sum = sum  # its name in MinkowskiEngine's file
+
+if not TYPE_CHECKING:
+    __getattr__ = explain_missing(__name__, __package__)

@@ -8,7 +8,7 @@ from . import MinkowskiFunctional, MinkowskiOps, MinkowskiPooling, modules, util
 from ._runtime.storage import keep_stored_names as _keep_stored_names
 from .engine.table import NeighbourTable, convolve
 from .fusion.folding import fold_batch_norm
-from .minkowski.channelwise import MinkowskiChannelwiseConvolution
+from .minkowski.channelwise import MinkowskiChannelwiseConvolution, MinkowskiDepthwiseConvolution
 from .minkowski.conversions import (
     MinkowskiInterpolation,
     MinkowskiToDenseTensor,
@@ -24,6 +24,7 @@ from .minkowski.convolution import (
     MinkowskiGenerativeConvolutionTranspose,
 )
 from .minkowski.enums import (
+    BroadcastMode,
     CoordinateMapType,
     GPUMemoryAllocatorType,
     MinkowskiAlgorithm,
@@ -33,6 +34,12 @@ from .minkowski.enums import (
     SparseTensorQuantizationMode,
 )
 from .minkowski.field import TensorField
+from .minkowski.functions import (
+    MinkowskiDirectMaxPoolingFunction,
+    MinkowskiInterpolationFunction,
+    MinkowskiSPMMAverageFunction,
+    MinkowskiSPMMFunction,
+)
 from .minkowski.global_pooling import (
     MinkowskiBroadcast,
     MinkowskiBroadcastAddition,
@@ -69,6 +76,7 @@ from .minkowski.ops import (
     sum,
     var,
 )
+from .minkowski.paths import add_modules as _add_modules
 from .minkowski.pointwise import (
     MinkowskiAlphaDropout,
     MinkowskiCELU,
@@ -107,6 +115,7 @@ from .minkowski.tensor import SparseTensor
 __version__ = "0.2.0"
 
 __all__ = [
+    "BroadcastMode",
     "CoordinateManager",
     "CoordinateMapKey",
     "CoordinateMapType",
@@ -124,6 +133,8 @@ __all__ = [
     "MinkowskiChannelwiseConvolution",
     "MinkowskiConvolution",
     "MinkowskiConvolutionTranspose",
+    "MinkowskiDepthwiseConvolution",
+    "MinkowskiDirectMaxPoolingFunction",
     "MinkowskiDropout",
     "MinkowskiELU",
     "MinkowskiFunctional",
@@ -139,6 +150,7 @@ __all__ = [
     "MinkowskiHardtanh",
     "MinkowskiInstanceNorm",
     "MinkowskiInterpolation",
+    "MinkowskiInterpolationFunction",
     "MinkowskiLeakyReLU",
     "MinkowskiLinear",
     "MinkowskiLogSigmoid",
@@ -155,6 +167,8 @@ __all__ = [
     "MinkowskiReLU",
     "MinkowskiReLU6",
     "MinkowskiSELU",
+    "MinkowskiSPMMAverageFunction",
+    "MinkowskiSPMMFunction",
     "MinkowskiSiLU",
     "MinkowskiSigmoid",
     "MinkowskiSinusoidal",
@@ -210,6 +224,7 @@ def is_cuda_available() -> bool:
     return torch.cuda.is_available()
 
 
+_add_modules(__name__)
 _keep_stored_names(
     globals(),
     plain=[CoordinateManager, CoordinateMapKey, NeighbourTable, SparseTensor, TensorField],

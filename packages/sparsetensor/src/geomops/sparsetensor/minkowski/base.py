@@ -13,14 +13,16 @@ from torch import Tensor
 
 from .._core.groups import Groups
 from .._core.maps import Samples, cached
-from .._runtime.checks import require_same_device, require_tensor
 from .._runtime.storage import require_format
 from .._runtime.watchers import eager, outside_inference_mode, outside_tools
 from .enums import SparseTensorQuantizationMode
+from .errors import AssertedTypeError, AssertedValueError, require_same_device, require_tensor
 from .keys import CoordinateMapKey
+from .left_out import retired_attribute
 from .manager import CoordinateManager
 
 _FORMAT = 1
+MANAGERS_DIFFER = "the tensors have different coordinate managers: build one with the other's coordinate_manager"
 _NOT_ATTRIBUTES = {"_features", "_key", "_manager", "_coordinates", "_points"}  # saved by other names, or not at all
 
 Kind = TypeVar("Kind", bound="TensorBase")
@@ -41,6 +43,8 @@ class Sites(Protocol):
 
 
 class TensorBase:
+    """The base of `SparseTensor` and `TensorField`: features ``[N, C]`` on coordinates ``[N, 1 + D]``."""
+
     __array_ufunc__ = None  # makes a NumPy scalar on the left defer to us
 
     _KIND: ClassVar[Any]  # SparseTensor or TensorField, for their subclasses too
@@ -79,7 +83,7 @@ class TensorBase:
             queries[:, 0] = batch
             index = origins.find(queries)
             if pooled is not None and (index < 0).any():
-                raise ValueError(f"the pooled tensor has no row for sample {batch[index < 0][0].item()}")
+                raise AssertedValueError(f"the pooled tensor has no row for sample {batch[index < 0][0].item()}")
             return Groups(index, origins.rows)
 
         return key, cached(cache, ("samples", key), find)
@@ -88,6 +92,14 @@ class TensorBase:
     def features(self) -> Tensor:
         """``[N, C]``: a row for each coordinate."""
         return self._features
+
+    @features.setter
+    def features(self, value: Tensor) -> None:
+        key = "coordinate_map_key" if self._KIND.__name__ == "SparseTensor" else "coordinate_field_map_key"
+        raise AttributeError(
+            f"features cannot be assigned: build {self._KIND.__name__}(features, {key}=x.{key}, "
+            "coordinate_manager=x.coordinate_manager)"
+        )
 
     @property
     def coordinates(self) -> Tensor:
@@ -109,12 +121,15 @@ class TensorBase:
     def _replace_features(self, features: Tensor) -> None:
         require_tensor(features, "_F")
         if features.dim() != 2 or features.shape[0] != len(self):
-            raise ValueError(f"_F has shape {list(features.shape)}, expected [{len(self)}, C]")
+            raise AssertedValueError(f"_F has shape {list(features.shape)}, expected [{len(self)}, C]")
         require_same_device(features, "_F", self._features, "the features that it replaces")
         self._features = features
 
     # Code written for MinkowskiEngine reads these, and replaces the features by assigning to the first.
-    _F, _C = property(operator.attrgetter("_features"), _replace_features), coordinates
+    _F, _C, _D = property(operator.attrgetter("_features"), _replace_features), coordinates, dimension
+
+    coords, feats = retired_attribute("SparseTensor.coords"), retired_attribute("SparseTensor.feats")
+    coords_key, coords_man = retired_attribute("coords_key"), retired_attribute("coords_man")
 
     @property
     def tensor_stride(self) -> list[int]:
@@ -157,6 +172,10 @@ class TensorBase:
         """`shape`, or one entry of it."""
         return self._features.shape if dim is None else self._features.shape[dim]
 
+    def get_device(self) -> int:
+        """The index of the features' GPU, or -1 on the CPU."""
+        return self._features.get_device()
+
     def __len__(self) -> int:
         return self._features.shape[0]
 
@@ -191,7 +210,7 @@ class TensorBase:
         return self._holding(self._features.double())
 
     def detach(self: Kind) -> Kind:
-        """Detaches the features, in this object, and returns it."""
+        """Detaches the features, in this object, and returns it. Unlike `torch.Tensor.detach`, it makes no new one."""
         return self._holding(self._features.detach())
 
     # Samples
@@ -199,8 +218,11 @@ class TensorBase:
     @property
     @eager
     def decomposition_permutations(self) -> list[Tensor]:
-        """The rows of each batch index, from 0 to the largest that was inserted."""
+        """The int64 ``[Ni]`` rows of each batch index, from 0 to the largest that was inserted."""
         return self._sites().samples.copies()
+
+    # Code written for MinkowskiEngine reads these too.
+    _batchwise_row_indices = _sorted_batchwise_row_indices = decomposition_permutations
 
     @property
     def decomposed_coordinates(self) -> list[Tensor]:
@@ -245,16 +267,18 @@ class TensorBase:
 
     def _require_same_sites(self, other: TensorBase) -> None:
         if other._KIND is not self._KIND:
-            raise ValueError(f"got a {type(self).__name__} and a {type(other).__name__}, expected two of one kind")
+            raise AssertedValueError(
+                f"got a {type(self).__name__} and a {type(other).__name__}, expected two of one kind"
+            )
         self._require_same_manager(other)
         if other._key is not self._key and other._key != self._key:
-            raise ValueError(f"the keys {self._key} and {other._key} differ, expected the same coordinates")
+            raise AssertedValueError(f"the keys {self._key} and {other._key} differ, expected the same coordinates")
+
+    _is_same_key = _require_same_sites  # MinkowskiEngine's name
 
     def _require_same_manager(self, other: TensorBase) -> None:
         if other._manager is not self._manager:
-            raise ValueError(
-                "the tensors have different coordinate managers: build one with the other's coordinate_manager"
-            )
+            raise AssertedValueError(MANAGERS_DIFFER)
 
     def _operand(self, other: Any) -> Any:
         """What to combine with the features, or None if `other` is not something that we know."""
@@ -267,7 +291,9 @@ class TensorBase:
             rows, channels = self._features.shape
             other_rows, other_channels = (1, 1, *other.shape)[-2:]
             if other.dim() > 2 or other_rows not in (1, rows) or not broadcasts(channels, other_channels):
-                raise ValueError(f"cannot broadcast shape {list(other.shape)} against features of {[rows, channels]}")
+                raise AssertedValueError(
+                    f"cannot broadcast shape {list(other.shape)} against features of {[rows, channels]}"
+                )
         return other
 
     def _combine(self: Kind, op: Operator, other: Any) -> Kind:
@@ -283,7 +309,7 @@ class TensorBase:
         if operand is None:
             return NotImplemented
         if self._features.shape[1] == 1 and isinstance(operand, Tensor) and operand.shape[-1:] not in ((), (1,)):
-            raise ValueError(f"cannot write {operand.shape[-1]} channels into features that have 1")
+            raise AssertedValueError(f"cannot write {operand.shape[-1]} channels into features that have 1")
         op(self._features, operand)
         return self
 
@@ -395,10 +421,10 @@ def broadcasts(channels: int, other_channels: int) -> bool:
 
 def require_tensor_or_field(value: object, name: str = "input") -> None:
     if not isinstance(value, TensorBase):
-        raise TypeError(f"{name} is a {type(value).__name__}, expected a SparseTensor or a TensorField")
+        raise AssertedTypeError(f"{name} is a {type(value).__name__}, expected a SparseTensor or a TensorField")
 
 
 def require_channels(input: TensorBase, channels: int) -> None:
     require_tensor_or_field(input)
     if input._features.shape[1] != channels:
-        raise ValueError(f"input has {input._features.shape[1]} channels, expected {channels}")
+        raise AssertedValueError(f"input has {input._features.shape[1]} channels, expected {channels}")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.cells import floor_to_int32
+from .errors import AssertedTypeError, AssertedValueError
 from .quantize import Array, as_matrix, as_tensor
 
 Device = torch.device | str | int | None
@@ -20,25 +21,36 @@ _logger = logging.getLogger(__package__)
 
 def _require_samples(samples: Any, name: str) -> None:
     if not isinstance(samples, Sequence):
-        raise TypeError(f"{name} is a {type(samples).__name__}, expected a list with an entry for each sample")
+        raise AssertedTypeError(f"{name} is a {type(samples).__name__}, expected a list with an entry for each sample")
     if not samples:
-        raise ValueError(f"{name} is empty, expected at least one sample")
+        raise AssertedValueError(f"{name} is empty, expected at least one sample")
 
 
 def _joined(arrays: Sequence[Any], name: str) -> Tensor:
     tensors = [torch.atleast_1d(as_tensor(each, f"an entry of {name}")) for each in arrays]
     shapes = sorted({tuple(map(int, each.shape[1:])) for each in tensors})
     if len(shapes) > 1:
-        raise ValueError(f"the rows of {name} have shapes {shapes}, expected one shape")
+        raise AssertedValueError(f"the rows of {name} have shapes {shapes}, expected one shape")
     return torch.cat(tensors)
 
 
 def batched_coordinates(coords: Sequence[Array], dtype: torch.dtype = torch.int32, device: Device = None) -> Tensor:
-    """Stacks ``[Ni, D]`` coordinates, with each one's place in the list in front. int32 floors them, and float32
-    keeps their fractions. The default device is the CPU."""
+    """Stacks the coordinates of several samples as ``[sum of Ni, 1 + D]``, with each one's place in the list in front.
+
+    Args:
+        coords: a list of ``[Ni, D]`` tensors or NumPy arrays.
+        dtype: ``torch.int32``, which floors them, or ``torch.float32``, which keeps their fractions for a field.
+        device: the result's device. By default, the CPU.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> ME.utils.batched_coordinates([torch.tensor([[1.5, 2.0]]), torch.tensor([[-0.5, 3.0]])]).tolist()
+        [[0, 1, 2], [1, -1, 3]]
+    """
     _require_samples(coords, "coords")
     if dtype not in (torch.int32, torch.float32):
-        raise ValueError(f"dtype is {dtype}, expected torch.int32 or torch.float32")
+        raise AssertedValueError(f"dtype is {dtype}, expected torch.int32 or torch.float32")
     samples = []
     for number, each in enumerate(coords):
         points = as_matrix(each, f"coords[{number}]")
@@ -55,8 +67,27 @@ def sparse_collate(
     dtype: torch.dtype = torch.int32,
     device: Device = None,
 ) -> tuple[Any, ...]:
-    """`batched_coordinates`, by default on the first sample's device, and the features and labels joined as they
-    are. Labels that are not arrays stay a list."""
+    """Joins several samples into a batch.
+
+    Args:
+        coords: a list of ``[Ni, D]`` tensors or NumPy arrays.
+        feats: a list of ``[Ni, C]`` tensors or NumPy arrays.
+        labels: a list with an entry for each sample.
+        dtype: that of the coordinates, as in `batched_coordinates`.
+        device: that of the coordinates. By default, the first sample's.
+
+    Returns:
+        The coordinates ``[sum of Ni, 1 + D]``, the features ``[sum of Ni, C]`` and, if given, the labels. Features and
+        labels are joined as tensors, neither cast nor moved. Labels that are not arrays stay a list.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coords, feats = [torch.zeros(2, 3), torch.zeros(1, 3)], [torch.ones(2, 8), torch.ones(1, 8)]
+        >>> coordinates, features = ME.utils.sparse_collate(coords, feats)
+        >>> coordinates[:, 0].tolist(), features.shape
+        ([0, 0, 1], torch.Size([3, 8]))
+    """
     _require_samples(coords, "coords")
     _require_samples(feats, "feats")
     if device is None and isinstance(coords[0], Tensor):
@@ -64,29 +95,43 @@ def sparse_collate(
     batch = batched_coordinates(coords, dtype, device), _joined(feats, "feats")
     points, rows = [len(each) for each in coords], [len(each) for each in feats]
     if points != rows:
-        raise ValueError(f"the samples have {rows} rows of features, expected one for each of their {points} points")
+        raise AssertedValueError(
+            f"the samples have {rows} rows of features, expected one for each of their {points} points"
+        )
     if labels is None:
         return batch
     if len(labels) != len(coords):
-        raise ValueError(f"labels has {len(labels)} entries, expected one for each of {len(coords)} samples")
+        raise AssertedValueError(f"labels has {len(labels)} entries, expected one for each of {len(coords)} samples")
     return *batch, _joined(labels, "labels") if isinstance(labels[0], Tensor | np.ndarray) else list(labels)
 
 
 def batch_sparse_collate(
     data: Sequence[Sequence[Any]], dtype: torch.dtype = torch.int32, device: Device = None
 ) -> tuple[Any, ...]:
-    """`sparse_collate` for a list of ``(coords, feats)`` or ``(coords, feats, labels)``, as a loader gives it."""
+    """`sparse_collate` as a `DataLoader`'s ``collate_fn``.
+
+    Args:
+        data: a list of ``(coords, feats)`` or of ``(coords, feats, labels)``, with ``[Ni, D]`` and ``[Ni, C]`` arrays.
+        dtype: that of the coordinates, as in `batched_coordinates`.
+        device: that of the coordinates. By default, the first sample's.
+    """
     _require_samples(data, "data")
     lengths = sorted({len(sample) for sample in data})
     if lengths not in ([2], [3]):
-        raise ValueError(f"the samples have {lengths} entries, expected all pairs or all triples")
+        raise AssertedValueError(f"the samples have {lengths} entries, expected all pairs or all triples")
     coords, feats, *labels = zip(*data, strict=True)
     return sparse_collate(coords, feats, labels[0] if labels else None, dtype, device)
 
 
 class SparseCollation:
-    """`batch_sparse_collate` with a limit. If `limit_numpoints` is positive, the first sample that would exceed it is
-    dropped with all later ones, and a warning is logged."""
+    """`batch_sparse_collate` with a limit on the rows of the ``[N, 1 + D]`` coordinates that it returns.
+
+    Args:
+        limit_numpoints: if positive, the first sample that would exceed it is dropped with all later ones, and a
+            warning is logged.
+        dtype: that of the coordinates, as in `batched_coordinates`.
+        device: that of the coordinates. By default, the first sample's.
+    """
 
     def __init__(self, limit_numpoints: int = -1, dtype: torch.dtype = torch.int32, device: Device = None) -> None:
         self.limit_numpoints, self.dtype, self.device = limit_numpoints, dtype, device

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from .._runtime.checks import require_count, require_tensor
+from .._runtime.checks import require_count
 from .base import Sites
 from .enums import SparseTensorOperationMode
+from .errors import BATCH_COLUMN_ADVICE, AssertedRuntimeError, AssertedTypeError, AssertedValueError, require_tensor
 from .keys import CoordinateMapKey
 from .manager import (
     CoordinateManager,
@@ -21,23 +23,33 @@ from .manager import (
 def checked_features(features: Tensor, device: Any) -> Tensor:
     require_tensor(features, "features")
     if features.dim() != 2:
-        raise ValueError(f"features has shape {list(features.shape)}, expected [N, C]")
+        raise AssertedValueError(f"features has shape {list(features.shape)}, expected [N, C]")
     require_count(features.shape[0], "rows of features")
     return features if device is None else features.to(device)
+
+
+def order_advice(features: Tensor, coordinates: Tensor) -> str:
+    """For a message, if the two look swapped."""
+    swapped = coordinates.is_floating_point() and features.dtype in (torch.int32, torch.int64)
+    return ". The features are integers: are the two swapped? Features come first" if swapped else ""
 
 
 def checked_coordinates(coordinates: Tensor, key: object, features: Tensor, device: Any) -> Tensor:
     require_tensor(coordinates, "coordinates")
     if key is not None:
-        raise ValueError("got both coordinates and a key, expected one of them")
+        raise AssertedValueError("got both coordinates and a key, expected one of them")
     shape = coordinates.shape
     if len(shape) != 2 or shape[1] < 2 or shape[0] != features.shape[0]:
-        raise ValueError(f"coordinates has shape {list(shape)}, expected [{features.shape[0]}, 1 + D], with D >= 1")
+        advice = order_advice(features, coordinates) or (f". {BATCH_COLUMN_ADVICE}" if shape[1:] in ((), (1,)) else "")
+        raise AssertedValueError(
+            f"coordinates has shape {list(shape)}, expected [{features.shape[0]}, 1 + D], with D >= 1: a batch index "
+            f"and a position for each row of features{advice}"
+        )
     require_count(shape[0], "coordinates")
     if device is not None:
         return coordinates.to(device)
     if coordinates.device != features.device:
-        raise RuntimeError(
+        raise AssertedRuntimeError(
             f"coordinates is on {coordinates.device}, expected the same device as features, {features.device}; "
             "device= moves both"
         )
@@ -57,29 +69,34 @@ def manager_for(coordinates: Tensor, manager: Any, allocator_type: Any, algorith
             return manager
     _require_manager(manager)
     if dimension != manager.D:
-        raise ValueError(f"coordinates has {dimension} axes after the batch index, expected its manager's {manager.D}")
+        raise AssertedValueError(
+            f"coordinates has {dimension} axes after the batch index, expected its manager's {manager.D}"
+            + (f". {BATCH_COLUMN_ADVICE}" if dimension == manager.D - 1 else "")
+        )
     return manager
 
 
 def checked_key(key: Any, manager: Any) -> tuple[CoordinateMapKey, CoordinateManager]:
     if key is None or manager is None:
-        raise ValueError("expected either coordinates, or a key together with its coordinate_manager")
+        raise AssertedValueError("expected either coordinates, or a key together with its coordinate_manager")
     if not isinstance(key, CoordinateMapKey):
-        raise TypeError(f"the key is a {type(key).__name__}, expected a CoordinateMapKey")
+        raise AssertedTypeError(f"the key is a {type(key).__name__}, expected a CoordinateMapKey")
     _require_manager(manager)
     return key, manager
 
 
 def _require_manager(manager: object) -> None:
     if not isinstance(manager, CoordinateManager):
-        raise TypeError(f"coordinate_manager is a {type(manager).__name__}, expected a CoordinateManager")
+        raise AssertedTypeError(f"coordinate_manager is a {type(manager).__name__}, expected a CoordinateManager")
 
 
 def require_row_each(features: Tensor, sites: Sites) -> None:
     if features.shape[0] != sites.rows:
-        raise ValueError(f"features has {features.shape[0]} rows, expected one for each of {sites.rows} coordinates")
+        raise AssertedValueError(
+            f"features has {features.shape[0]} rows, expected one for each of {sites.rows} coordinates"
+        )
     if features.device != sites.coordinates.device:
-        raise RuntimeError(
+        raise AssertedRuntimeError(
             f"features is on {features.device}, expected the device of its coordinates, {sites.coordinates.device}"
         )
 

@@ -9,17 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._runtime.checks import plain_integer, require_count, require_integer, require_tensor
+from .._runtime.checks import plain_integer, require_count, require_integer
 from .._runtime.watchers import constant, eager, outside_tools
 from .base import TensorBase, require_tensor_or_field
+from .errors import AssertedTypeError, AssertedValueError, require_tensor
 from .field import TensorField
+from .manager import present_corners
 from .network import MinkowskiModuleBase
 from .tensor import SparseTensor, require_sparse_tensor
 
 
 def _require_spatial(shape: Sequence[int], name: str) -> None:
     if len(shape) < 3:
-        raise ValueError(f"{name} is {list(shape)}, expected a batch size, channels and at least one more size")
+        raise AssertedValueError(f"{name} is {list(shape)}, expected a batch size, channels and at least one more size")
 
 
 def _all_sites(sizes: Sequence[int], device: torch.device | None) -> Tensor:
@@ -39,7 +41,7 @@ def _channels_last(x: Tensor, format: str | None) -> Tensor:
     if format is None:
         return x.movedim(1, -1)
     if len(format) != x.dim() or format.rfind("B") != 0 or format.count("C") != 1:
-        raise ValueError(f"format is {format!r}, expected {x.dim()} letters: B, then one C among X's")
+        raise AssertedValueError(f"format is {format!r}, expected {x.dim()} letters: B, then one C among X's")
     return x.movedim(format.index("C"), -1)
 
 
@@ -47,17 +49,19 @@ def _given_sites(coordinates: Tensor, sites: Tensor) -> Tensor:
     require_tensor(coordinates, "coordinates")
     count = sites.shape[:-1].numel()
     if coordinates.dim() != 2 or len(coordinates) != count:
-        raise ValueError(f"coordinates has shape {list(coordinates.shape)}, expected a row for each of {count} sites")
+        raise AssertedValueError(
+            f"coordinates has shape {list(coordinates.shape)}, expected a row for each of {count} sites"
+        )
     return coordinates.to(sites.device)
 
 
 def dense_coordinates(shape: Sequence[int]) -> Tensor:
-    """The coordinates of every site of a ``[B, C, ...]`` array, in C order."""
+    """int32 ``[sites, 1 + D]``: the coordinates of every site, in C order, of an array of `shape` ``[B, C, ...]``."""
     _require_spatial(shape, "shape")
     for size in shape:
         require_integer(size, "a size in shape")
         if size < 0:
-            raise ValueError(f"shape is {list(shape)}, expected no size below 0")
+            raise AssertedValueError(f"shape is {list(shape)}, expected no size below 0")
     return _all_sites([shape[0], *shape[2:]], None)
 
 
@@ -68,8 +72,21 @@ def to_sparse(
     coordinates: Tensor | None = None,
     device: torch.device | str | int | None = None,
 ) -> SparseTensor:
-    """The sites of ``[B, C, ...]`` that have a non-zero channel, in C order. A `format` such as ``"BXXC"`` moves the
-    channel axis. `coordinates`, if given, are those of all the sites."""
+    """The sites of a dense array that have a non-zero channel, in C order, as a `SparseTensor` of ``[N, C]``.
+
+    Args:
+        x: ``[B, C, *sizes]``.
+        format: a letter for each axis of `x`, such as ``"BXXC"``, if its channels are not on the second.
+        coordinates: int32 ``[sites, 1 + D]`` for all the sites, in place of their indices.
+        device: where to move the result.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> x = ME.to_sparse(torch.tensor([[[0.0, 5.0, 0.0, 7.0]]]))
+        >>> x.C.tolist(), x.F.tolist()
+        ([[0, 1], [0, 3]], [[5.0], [7.0]])
+    """
     sites = _channels_last(x, format)
     occupied = constant((sites != 0).any(-1), "x")
     index = occupied.nonzero()
@@ -79,14 +96,24 @@ def to_sparse(
 
 @eager
 def to_sparse_all(dense_tensor: Tensor, coordinates: Tensor | None = None) -> SparseTensor:
-    """Every site of ``[B, C, ...]``, in C order. `coordinates`, from `dense_coordinates`, saves listing them."""
+    """Every site of a dense array, in C order, as a `SparseTensor` of ``[sites, C]``.
+
+    Args:
+        dense_tensor: ``[B, C, *sizes]``.
+        coordinates: int32 ``[sites, 1 + D]``, as from `dense_coordinates`, which saves listing them.
+    """
     sites = _channels_last(dense_tensor, None)
     listed = _all_sites(sites.shape[:-1], sites.device) if coordinates is None else _given_sites(coordinates, sites)
     return SparseTensor(sites.flatten(0, -2).contiguous(), listed)
 
 
 class MinkowskiToSparseTensor(MinkowskiModuleBase):
-    """`TensorField.sparse` for a field, and `to_sparse_all` for a dense tensor, whatever `remove_zeros` says."""
+    """Makes a `SparseTensor`: of a field by its `sparse`, and of a dense ``[B, C, *sizes]`` by `to_sparse_all`.
+
+    Args:
+        remove_zeros: ignored, so that every site is kept. `to_sparse` drops those that are 0.
+        coordinates: int32 ``[sites, 1 + D]`` for a dense input, as from `dense_coordinates`.
+    """
 
     def __init__(self, remove_zeros: bool = True, coordinates: Tensor | None = None) -> None:
         super().__init__()
@@ -96,12 +123,16 @@ class MinkowskiToSparseTensor(MinkowskiModuleBase):
         if isinstance(input, TensorField):
             return input.sparse()
         if not isinstance(input, Tensor):
-            raise TypeError(f"input is a {type(input).__name__}, expected a TensorField or a torch.Tensor")
+            raise AssertedTypeError(f"input is a {type(input).__name__}, expected a TensorField or a torch.Tensor")
         return to_sparse_all(input, self.coordinates)
 
 
 class MinkowskiToDenseTensor(MinkowskiModuleBase):
-    """Gives ``input.dense(shape)[0]``, a plain ``[B, C, *sizes]`` tensor."""
+    """Gives ``input.dense(shape)[0]``: features ``[N, C]`` to a plain ``[B, C, *sizes]`` tensor.
+
+    Args:
+        shape: the result's shape. By default, the least that holds every row.
+    """
 
     def __init__(self, shape: Sequence[int] | None = None) -> None:
         super().__init__()
@@ -121,8 +152,24 @@ class MinkowskiToFeature(MinkowskiModuleBase):
 
 
 class MinkowskiInterpolation(MinkowskiModuleBase):
-    """`SparseTensor.features_at_coordinates`. For the corners that are present, the flags append the pair
-    ``(rows of input, rows of query)`` and the weights."""
+    """Multilinear interpolation: features ``[N, C]`` and float positions ``[M, 1 + D]`` to a plain ``[M, C]`` tensor.
+
+    Each position takes from the ``2^D`` corners of its cell, at the input's tensor stride. An absent corner adds 0, and
+    the others are not weighted up. Only the features get a gradient.
+
+    Args:
+        return_kernel_map: whether to append a pair of int64 ``[T]``: for each of the T corners that are present, its
+            row of the input and the row of its position.
+        return_weights: whether to append those corners' weights ``[T]``.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [0, 3]])  # one sample, at 0, 1 and 3 on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), coordinates)
+        >>> ME.MinkowskiInterpolation()(x, torch.tensor([[0, 0.5], [0, 2.5]])).tolist()
+        [[1.5], [2.0]]
+    """
 
     def __init__(self, return_kernel_map: bool = False, return_weights: bool = False) -> None:
         super().__init__()
@@ -134,10 +181,10 @@ class MinkowskiInterpolation(MinkowskiModuleBase):
         features, rows, weights = input._interpolate(tfield)
         if not (self.return_kernel_map or self.return_weights):
             return features
-        query, corner = (constant(rows, "tfield") >= 0).nonzero().unbind(1)
+        sources, queries, weights = present_corners(rows, weights)
         results: list[Any] = [features]
         if self.return_kernel_map:
-            results.append((rows[query, corner].long(), query))
+            results.append((sources, queries))
         if self.return_weights:
-            results.append(weights[query, corner])
+            results.append(weights)
         return tuple(results)

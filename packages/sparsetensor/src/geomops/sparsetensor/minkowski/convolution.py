@@ -93,7 +93,9 @@ class MinkowskiConvolutionBase(WeightedLayer):
         convolution_mode: Any = None,
         dimension: int | None = None,
     ) -> None:
-        self.is_transpose, self.convolution_mode = bool(is_transpose), convolution_mode or ConvolutionMode.DEFAULT
+        self.is_transpose = bool(is_transpose)
+        if convolution_mode is not None:
+            self.convolution_mode = convolution_mode
         super().__init__(kernel_size, stride, dilation, kernel_generator, expand_coordinates, dimension)
         channels = checked_channels(in_channels, "in_channels"), checked_channels(out_channels, "out_channels")
         generator = self.kernel_generator

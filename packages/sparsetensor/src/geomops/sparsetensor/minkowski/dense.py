@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.watchers import host_values, outside_tools
+from .errors import AssertedValueError
 
 
 class Grid:
@@ -29,10 +30,10 @@ class Grid:
             value = [value] * len(self.stride)
         given = np.asarray(host_values(value, name) if isinstance(value, Tensor) else value)
         if given.dtype.kind not in "iub" or given.size != len(self.stride):
-            raise ValueError(f"{name} is {given.tolist()}, expected {len(self.stride)} ints")
+            raise AssertedValueError(f"{name} is {given.tolist()}, expected {len(self.stride)} ints")
         corner: list[int] = given.flatten().tolist()
         if any(each % max(step, 1) for each, step in zip(corner, self.stride, strict=True)):
-            raise ValueError(f"{name} is {corner}, expected multiples of the tensor stride, {self.stride}")
+            raise AssertedValueError(f"{name} is {corner}, expected multiples of the tensor stride, {self.stride}")
         return corner
 
     @outside_tools
@@ -44,14 +45,16 @@ class Grid:
             return index, [0] * index.shape[1]
         least, largest = torch.stack(index.aminmax(dim=0)).tolist()
         if least[0] < 0:
-            raise ValueError(f"a batch index is {least[0]}, expected none below 0")
+            raise AssertedValueError(f"a batch index is {least[0]}, expected none below 0")
         if min(least) < 0:
-            raise ValueError(
+            raise AssertedValueError(
                 f"the coordinates go down to {self.least}, below the origin {origin}: give a lower minimum coordinate"
             )
         # Only coordinates that are not multiples of the stride can meet.
         if max(self.steps) > 1 and (self.coordinates % steps).any() and len(index.unique(dim=0)) < len(index):
-            raise ValueError(f"several rows share a cell of the tensor stride, {self.stride}, so it cannot contract")
+            raise AssertedValueError(
+                f"several rows share a cell of the tensor stride, {self.stride}, so it cannot contract"
+            )
         return index, [each + 1 for each in largest]
 
     def results(self, array: Tensor, least: list[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -61,7 +64,7 @@ class Grid:
 
 def _require_inside(needed: list[int], sizes: list[int]) -> None:
     if any(need > size for need, size in zip(needed, sizes, strict=True)):
-        raise ValueError(
+        raise AssertedValueError(
             f"rows lie outside the result: its batch and spatial sizes are {sizes}, and {needed} are needed"
         )
 
@@ -74,7 +77,9 @@ def to_dense(
     index, sizes = grid.place(origin)
     if shape is not None:
         if len(shape) != dimension + 2:
-            raise ValueError(f"shape is {list(shape)}, expected a batch size, channels and {dimension} more sizes")
+            raise AssertedValueError(
+                f"shape is {list(shape)}, expected a batch size, channels and {dimension} more sizes"
+            )
         needed, sizes = (
             sizes,
             [int(host_values(size, "shape") if isinstance(size, Tensor) else size) for size in (shape[0], *shape[2:])],

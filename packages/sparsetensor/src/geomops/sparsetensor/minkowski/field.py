@@ -2,72 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from .._core.arguments import per_axis
-from .._core.cells import cells_at, corners_around, floor_to_int32
+from .._core.cells import corners_around
 from .._core.groups import Groups, as_floating
-from .._core.maps import Samples, cached
+from .._core.maps import cached
 from .._core.products import sparse_product
 from .._runtime.watchers import constant, eager, outside_tools, running_backward_pass
 from . import construction, tensor
 from .base import TensorBase
 from .containers import container
 from .enums import GPUMemoryAllocatorType, MinkowskiAlgorithm, SparseTensorQuantizationMode
+from .errors import AssertedValueError, per_axis
 from .keys import CoordinateMapKey
+from .left_out import keywords
 from .manager import CoordinateManager
 from .merging import copy_distinct, merge, merging_mode
-
-
-class Points:
-    """The coordinates of a field. `exact` has them as they were given, since float32 does not hold every int32."""
-
-    @outside_tools
-    def __init__(self, given: Tensor) -> None:
-        self.exact = exact = given.detach().clone()
-        self.rows = exact.shape[0]
-        self.coordinates = exact if exact.dtype == torch.float64 else exact.float()
-        self.cache: dict[Any, Any] = {}
-
-    @outside_tools
-    def cells(self, stride: Sequence[int]) -> Tensor:
-        return cells_at(cached(self.cache, "cells", self._unit_cells), stride)
-
-    def _unit_cells(self) -> Tensor:
-        points = self.exact
-        if points.is_floating_point():  # a batch index that is slightly off is still that sample's
-            points = torch.cat([points[:, :1].round(), points[:, 1:]], 1)
-        return floor_to_int32(points, "coordinates")
-
-    @property
-    def batch(self) -> Tensor:
-        return cached(self.cache, "batch", lambda: self.cells(())[:, 0])
-
-    @property
-    def samples(self) -> Samples:
-        return cached(self.cache, "samples", self._find_samples)
-
-    def _find_samples(self) -> Samples:
-        if self.rows and (least := int(self.batch.min())) < 0:
-            raise ValueError(f"a batch index is {least}, expected none below 0")
-        return Samples.of(self.batch)
-
-
-# The points that each manager's field keys name. They go when the manager does.
-_fields: WeakKeyDictionary[CoordinateManager, dict[CoordinateMapKey, Points]] = WeakKeyDictionary()
-
-
-def _insert(manager: CoordinateManager, points: Points, stride: tuple[int, ...]) -> CoordinateMapKey:
-    fields = _fields.setdefault(manager, {})
-    ids = itertools.chain([""], (f"field-{number}" for number in itertools.count(len(fields))))
-    keys = (CoordinateMapKey(stride, each) for each in ids)
-    return next(key for key in keys if fields.setdefault(key, points) is points)
+from .points import Points
 
 
 @outside_tools
@@ -79,10 +34,35 @@ def _unmerged(x: tensor.SparseTensor) -> tuple[Groups, Points]:
 
 @container
 class TensorField(TensorBase):
-    """`features` ``[N, C]`` at float `coordinates` ``[N, 1 + D]``, whose first column is the batch index.
+    """Features on points with float coordinates, which are never merged.
 
-    Give either `coordinates`, or the key of another field with its manager. `quantization_mode` is how `sparse`
-    merges the points of a cell.
+    Layers that act on each row take a field, as do global pooling and broadcasts. For the others, `sparse` makes a
+    `SparseTensor`, whose `slice` or `interpolate` brings results back to the points. Attributes, per-sample lists and
+    arithmetic are those of a `SparseTensor`.
+
+    Args:
+        features: ``[N, C]``, of any dtype.
+        coordinates: float ``[N, 1 + D]``, batch index first, in units of the finest cell. Give either these, or the
+            next key with its manager.
+        tensor_stride: only a part of the key: an int, or one for each axis.
+        coordinate_field_map_key: the key of another field, whose points this one shares.
+        coordinate_manager: the manager to keep the points in. By default, a new one or the global one.
+        quantization_mode: how `sparse` merges the points of a cell.
+        allocator_type: a hint that changes nothing.
+        minkowski_algorithm: a hint that changes nothing.
+        requires_grad: whether the features need a gradient. By default, as `features` has it.
+        device: where to move the features and coordinates first.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> points = torch.tensor([[0, 0.2], [0, 0.9], [0, 3.5]])
+        >>> field = ME.TensorField(torch.tensor([[1.0], [3.0], [8.0]]), points)
+        >>> x = field.sparse()
+        >>> x.C.tolist(), x.F.tolist()
+        ([[0, 0], [0, 3]], [[2.0], [8.0]])
+        >>> x.slice(field).F.tolist()
+        [[2.0], [2.0], [8.0]]
     """
 
     if TYPE_CHECKING:
@@ -93,6 +73,7 @@ class TensorField(TensorBase):
         coordinate_manager: CoordinateManager
 
     @eager
+    @keywords()
     def __init__(
         self,
         features: Tensor,
@@ -110,9 +91,7 @@ class TensorField(TensorBase):
         self.quantization_mode = SparseTensorQuantizationMode(quantization_mode)
         if coordinates is None:
             self._key, self._manager = construction.checked_key(coordinate_field_map_key, coordinate_manager)
-            if self._key not in _fields.get(self._manager, ()):
-                raise ValueError(f"the manager has no field with the key {self._key}")
-            self._points = _fields[self._manager][self._key]
+            self._points = self._manager._field(self._key)
             construction.require_row_each(features, self._points)
         else:
             coordinates = construction.checked_coordinates(coordinates, coordinate_field_map_key, features, device)
@@ -121,7 +100,7 @@ class TensorField(TensorBase):
                 coordinates, coordinate_manager, allocator_type, minkowski_algorithm
             )
             self._points = Points(constant(coordinates, "coordinates"))
-            self._key = _insert(self._manager, self._points, stride)
+            self._key = self._manager._add_field(self._points, stride)
             features = features.clone()
         self._features = construction.with_requires_grad(features, requires_grad)
 
@@ -132,7 +111,7 @@ class TensorField(TensorBase):
         self = object.__new__(TensorField)
         self._features, self._manager = groups.gather(x._features), x._manager
         self._points = points
-        self._key = _insert(x._manager, self._points, tuple(x.tensor_stride))
+        self._key = x._manager._add_field(points, x._key._stride)
         self.quantization_mode = SparseTensorQuantizationMode.UNWEIGHTED_AVERAGE
         self._points.cache[x._key] = groups
         return self
@@ -156,26 +135,21 @@ class TensorField(TensorBase):
         """The name of the points in their manager."""
         return self._key
 
-    @outside_tools
-    def _find_cells(self, key: CoordinateMapKey) -> Groups:
-        sites = self._manager._map(key)
-        return Groups(sites.find(self._points.cells(key.get_tensor_stride())), sites.rows)
-
     @eager
     def _cells_in(self, key: CoordinateMapKey) -> Groups:
         """The points, grouped by their rows in a map that has a cell for each."""
 
         def find() -> Groups:
-            groups = self._find_cells(key)
+            groups = self._points.groups_in(self._manager._map(key))
             missing = int((groups.index < 0).sum())
             if missing:
-                raise ValueError(f"{missing} points of the field lie in no cell of the map {key}")
+                raise AssertedValueError(f"{missing} points of the field lie in no cell of the map {key}")
             return groups
 
         return cached(self._points.cache, key, find)
 
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> Tensor:
-        """Each point's row in a map: the cell that holds it, at the map's stride."""
+        """int64 ``[N]``: each point's row in a map, that of the cell that holds it at the map's stride."""
         return self._cells_in(sparse_tensor_map_key).index.to(torch.int64, copy=True)
 
     def _new_map(
@@ -197,14 +171,23 @@ class TensorField(TensorBase):
         coordinate_map_key: CoordinateMapKey | None = None,
         quantization_mode: SparseTensorQuantizationMode | None = None,
     ) -> tensor.SparseTensor:
-        """Merges the points of each cell, on a new map or on the given one. In a given map, a cell without points is
-        0, and points without a cell are left out."""
+        """Merges the points of each cell: features ``[N, C]`` to a `SparseTensor` of ``[M, C]``.
+
+        Args:
+            tensor_stride: the cells' width, an int or one for each axis. They make a new map, in order of first point.
+            coordinate_map_key: a map of this manager to use instead. There, a cell without points is 0, and points
+                without a cell are left out.
+            quantization_mode: how to merge. By default, the field's own mode.
+        """
         mode = merging_mode(self.quantization_mode if quantization_mode is None else quantization_mode)
         if coordinate_map_key is not None:
             key, manager = construction.checked_key(coordinate_map_key, self._manager)
-            return tensor.SparseTensor._on(merge(self._features, mode, self._find_cells(key)), key, manager)
+            groups = self._points.groups_in(manager._map(key))
+            self._points.maps.setdefault(key, False)
+            return tensor.SparseTensor._on(merge(self._features, mode, groups), key, manager)
         stride = per_axis(tensor_stride, self.D, "tensor_stride")
         key, first_rows, inverse = self._new_map("cells", self._points.cells(stride), stride)
+        self._points.maps[key] = True
         if first_rows is None or inverse is None:
             return tensor.SparseTensor._on(copy_distinct(self._features, mode), key, self._manager)
         groups = self._points.cache[key] = Groups(inverse, len(first_rows))
@@ -224,7 +207,9 @@ class TensorField(TensorBase):
         stride = (1,) * self.D
         corners, weights, fits = corners_around(self._points.exact, stride, dtype)
         if not fits.all():
-            raise ValueError("the field has coordinates that are not finite, or whose corners int32 cannot hold")
+            raise AssertedValueError(
+                "the field has coordinates that are not finite, or whose corners int32 cannot hold"
+            )
         key, _, rows = self._new_map("corners", corners, stride)
         rows = torch.arange(len(corners), device=corners.device) if rows is None else rows
         return key, rows.view(weights.shape), weights
@@ -234,7 +219,7 @@ class TensorField(TensorBase):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        fields = _fields.setdefault(self._manager, {})
+        fields = self._manager._fields
         if self._key not in fields:
             fields[self._key] = Points(state["points"])
         self._points = fields[self._key]

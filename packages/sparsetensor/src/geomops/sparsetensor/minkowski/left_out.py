@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any, NoReturn, TypeVar, cast
@@ -74,13 +75,16 @@ def advice_on(name: str) -> str | None:
     return instead and f"MinkowskiEngine's {name} is left out of geomops.sparsetensor: use {instead} instead"
 
 
-def explain_missing(module: str) -> Callable[[str], NoReturn]:
-    """A module's ``__getattr__``."""
+def explain_missing(module: str, package: str | None = None) -> Callable[[str], Any]:
+    """A module's ``__getattr__``. It finds the public names of `package` too: MinkowskiEngine's files import many of
+    each other's names, and so projects take a name from any of them."""
 
-    def refuse(name: str) -> NoReturn:
+    def find(name: str) -> Any:
+        if package and name in getattr(sys.modules[package], "__all__", ()):
+            return getattr(sys.modules[package], name)
         raise AttributeError(advice_on(name) or f"module {module!r} has no attribute {name!r}")
 
-    return refuse
+    return find
 
 
 def retired_attribute(name: str) -> property:
@@ -92,20 +96,25 @@ def retired_attribute(name: str) -> property:
     return property(refuse, doc="MinkowskiEngine 0.4 had this. It raises an error that names its successor.")
 
 
+def _translate(kwargs: dict[str, Any], other_names: dict[str, str]) -> None:
+    for name in list(kwargs):
+        if name in other_names and other_names[name] not in kwargs:
+            kwargs[other_names[name]] = kwargs.pop(name)
+        elif name in _RETIRED_KEYWORDS:
+            raise TypeError(f"{name}= is an argument of MinkowskiEngine 0.4: use {_RETIRED_KEYWORDS[name]} instead")
+
+
 def keywords(**other_names: str) -> Callable[[_Function], _Function]:
     """A decorator that explains the keywords of MinkowskiEngine 0.4, and takes each of `other_names` for the
     parameter that it is set to."""
 
+    special = frozenset([*other_names, *_RETIRED_KEYWORDS])
+
     def decorate(function: _Function) -> _Function:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            for name in list(kwargs):
-                if name in other_names and other_names[name] not in kwargs:
-                    kwargs[other_names[name]] = kwargs.pop(name)
-                elif name in _RETIRED_KEYWORDS:
-                    raise TypeError(
-                        f"{name}= is an argument of MinkowskiEngine 0.4: use {_RETIRED_KEYWORDS[name]} instead"
-                    )
+            if not special.isdisjoint(kwargs):
+                _translate(kwargs, other_names)
             return function(*args, **kwargs)
 
         return cast(_Function, call)

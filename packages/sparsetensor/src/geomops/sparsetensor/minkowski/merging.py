@@ -8,12 +8,13 @@ from torch import Tensor
 
 from .._core.groups import Groups, as_floating
 from .enums import SparseTensorQuantizationMode as Mode
+from .errors import AssertedValueError
 
 
 def merging_mode(mode: Any) -> Mode:
     mode = mode if isinstance(mode, Mode) else Mode(mode)
     if mode is Mode.SPLAT_LINEAR_INTERPOLATION:
-        raise ValueError("SPLAT_LINEAR_INTERPOLATION does not merge rows: use TensorField.splat()")
+        raise AssertedValueError("SPLAT_LINEAR_INTERPOLATION does not merge rows: use TensorField.splat()")
     return mode
 
 
@@ -31,5 +32,5 @@ def merge(features: Tensor, mode: Mode, groups: Groups, first_rows: Tensor | Non
     if mode is Mode.MAX_POOL:
         return groups.max(features)
     if mode is Mode.NO_QUANTIZATION and (repeats := groups.count_repeats()):
-        raise ValueError(f"{repeats} rows repeat an earlier row's coordinates, which NO_QUANTIZATION forbids")
+        raise AssertedValueError(f"{repeats} rows repeat an earlier row's coordinates, which NO_QUANTIZATION forbids")
     return groups.first(features) if first_rows is None else features.index_select(0, first_rows)

@@ -8,7 +8,11 @@ class MinkowskiModuleBase(nn.Module):
 
 
 class MinkowskiNetwork(nn.Module):
-    """An `nn.Module` that stores `D`, the number of spatial axes."""
+    """A base class for networks.
+
+    Args:
+        D: the number of spatial axes, which is kept as an attribute.
+    """
 
     def __init__(self, D: int) -> None:
         super().__init__()

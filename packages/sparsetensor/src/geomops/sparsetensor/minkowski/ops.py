@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from .._core.groups import Groups, as_floating
-from .._runtime.checks import require_dtype
 from .._runtime.watchers import constant, eager, outside_tools
 from .base import Kind, require_tensor_or_field
+from .errors import AssertedValueError, require_dtype
 from .network import MinkowskiModuleBase
 from .tensor import SparseTensor, require_sparse_tensor
 
@@ -23,7 +23,7 @@ def _listed(arguments: tuple[Item | Sequence[Item], ...]) -> Sequence[Item]:
     """The tensors of a call that takes either several, or one list of them."""
     items: Any = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | tuple) else arguments
     if not items:
-        raise ValueError("got no tensors, expected at least one")
+        raise AssertedValueError("got no tensors, expected at least one")
     return items
 
 
@@ -38,7 +38,7 @@ def _on_one_key(arguments: tuple[Kind | Sequence[Kind], ...]) -> tuple[Kind, lis
 def _require_equal_channels(features: list[Tensor]) -> None:
     channels = [each.shape[1] for each in features]
     if min(channels) != max(channels):
-        raise ValueError(f"the inputs have {channels} channels, expected equal numbers")
+        raise AssertedValueError(f"the inputs have {channels} channels, expected equal numbers")
 
 
 def _total(features: list[Tensor]) -> tuple[Tensor, torch.dtype]:
@@ -50,27 +50,39 @@ def _total(features: list[Tensor]) -> tuple[Tensor, torch.dtype]:
 
 
 def cat(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
-    """Joins the ``[N, Ci]`` features of tensors, or of fields, that have one key, into ``[N, sum of Ci]``."""
+    """Joins the channels of tensors, or of fields, that have one key: each ``[N, Ci]`` to ``[N, sum of Ci]``.
+
+    Args:
+        sparse_tensors: the tensors, or one list of them.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [0, 3]])  # one sample, at 0, 1 and 3 on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), coordinates)
+        >>> ME.cat(x, -x).F.tolist()
+        [[1.0, -1.0], [2.0, -2.0], [4.0, -4.0]]
+    """
     first, features = _on_one_key(sparse_tensors)
     return first._like(torch.cat(features, 1))
 
 
 def sum(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
-    """The element-wise sum of ``[N, C]`` tensors, or of fields, that have one key."""
+    """The element-wise sum of ``[N, C]`` tensors or fields, given as to `cat`."""
     first, features = _on_one_key(sparse_tensors)
     total, dtype = _total(features)
     return first._like(total.to(dtype))
 
 
 def mean(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
-    """The element-wise mean of ``[N, C]`` tensors, or of fields, that have one key."""
+    """The element-wise mean of ``[N, C]`` tensors or fields, given as to `cat`."""
     first, features = _on_one_key(sparse_tensors)
     total, dtype = _total([as_floating(each) for each in features])
     return first._like((total / len(features)).to(dtype))
 
 
 def var(*sparse_tensors: Kind | Sequence[Kind]) -> Kind:
-    """The element-wise biased variance of ``[N, C]`` tensors, or of fields, that have one key."""
+    """The element-wise biased variance of ``[N, C]`` tensors or fields, given as to `cat`."""
     first, features = _on_one_key(sparse_tensors)
     total, dtype = _total([as_floating(each) for each in features])
     average = total / len(features)
@@ -107,7 +119,21 @@ class MinkowskiStackVar(nn.Sequential):
 
 
 class MinkowskiUnion(MinkowskiModuleBase):
-    """Sums ``[Ni, C]`` tensors of one manager on a new map: the first one's rows, then the others' new rows."""
+    """Sums ``[Ni, C]`` tensors of one manager on a new map: the first one's rows, then the others' new rows.
+
+    Call it with the tensors, or one list of them. The result has the least tensor stride along each axis.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [0, 3]])  # one sample, at 0, 1 and 3 on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), coordinates)
+        >>> shifted = coordinates + torch.IntTensor([0, 1])
+        >>> y = ME.SparseTensor(x.F * 10, shifted, coordinate_manager=x.coordinate_manager)
+        >>> both = ME.MinkowskiUnion()(x, y)
+        >>> both.C[:, 1].tolist(), both.F[:, 0].tolist()
+        ([0, 1, 3, 2, 4], [1.0, 12.0, 4.0, 20.0, 40.0])
+    """
 
     @eager
     def forward(self, *inputs: SparseTensor | Sequence[SparseTensor]) -> SparseTensor:
@@ -128,7 +154,16 @@ def _kept_rows(mask: Tensor, device: torch.device) -> Tensor:
 
 
 class MinkowskiPruning(MinkowskiModuleBase):
-    """Keeps the rows of ``[N, C]`` where a bool `mask` ``[N]`` is true, in order, on a new map."""
+    """Keeps the rows of ``[N, C]`` where a bool mask ``[N]`` is true, in order, on a new map.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> coordinates = torch.IntTensor([[0, 0], [0, 1], [0, 3]])  # one sample, at 0, 1 and 3 on a line
+        >>> x = ME.SparseTensor(torch.tensor([[1.0], [2.0], [4.0]]), coordinates)
+        >>> ME.MinkowskiPruning()(x, x.F[:, 0] > 1).C.tolist()
+        [[0, 1], [0, 3]]
+    """
 
     @eager
     def forward(self, input: SparseTensor, mask: Tensor) -> SparseTensor:
@@ -136,7 +171,7 @@ class MinkowskiPruning(MinkowskiModuleBase):
         require_dtype(mask, "mask", (torch.bool,))
         # A column of scores, compared and perhaps squeezed, comes as [N, 1], [N], or for one row [].
         if mask.numel() != len(input) or mask.shape[1:] not in ((), (1,)):
-            raise ValueError(f"mask has shape {list(mask.shape)}, expected [{len(input)}]")
+            raise AssertedValueError(f"mask has shape {list(mask.shape)}, expected [{len(input)}]")
         rows = _kept_rows(constant(mask, "mask"), input.device)
         key = input._manager._subset(input._key, rows)
         return SparseTensor._on(input._features.index_select(0, rows), key, input._manager)

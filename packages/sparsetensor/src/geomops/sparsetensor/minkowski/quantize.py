@@ -12,6 +12,8 @@ from torch import Tensor
 from .._core.cells import floor_to_int32
 from .._core.map_ops import distinct_rows
 from .._runtime.checks import require_count
+from .errors import AssertedTypeError, AssertedValueError
+from .left_out import keywords
 
 Array = Tensor | NDArray[Any]
 
@@ -20,7 +22,7 @@ def as_tensor(array: object, name: str) -> Tensor:
     if isinstance(array, Tensor):
         return array
     if not isinstance(array, np.ndarray):
-        raise TypeError(f"{name} is a {type(array).__name__}, expected a torch.Tensor or a NumPy array")
+        raise AssertedTypeError(f"{name} is a {type(array).__name__}, expected a torch.Tensor or a NumPy array")
     # torch takes neither negative strides, nor another byte order, nor (without a warning) read-only memory.
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
@@ -28,7 +30,7 @@ def as_tensor(array: object, name: str) -> Tensor:
 def as_matrix(array: object, name: str) -> Tensor:
     matrix = as_tensor(array, name)
     if matrix.dim() != 2 or matrix.shape[1] == 0:
-        raise ValueError(f"{name} has shape {list(matrix.shape)}, expected [N, D]")
+        raise AssertedValueError(f"{name} has shape {list(matrix.shape)}, expected [N, D]")
     require_count(matrix.shape[0], f"rows of {name}")
     return matrix
 
@@ -37,14 +39,17 @@ def _voxels(points: Tensor, size: Any) -> Tensor:
     if size is not None:
         sizes = torch.as_tensor(size, dtype=torch.float64, device="cpu").reshape(-1)
         if len(sizes) not in (1, points.shape[1]) or not (sizes.isfinite() & (sizes > 0)).all():
-            raise ValueError(f"quantization_size is {size}, expected a positive number, or {points.shape[1]} of them")
+            raise AssertedValueError(
+                f"quantization_size is {size}, expected a positive number, or {points.shape[1]} of them"
+            )
         # By a tensor with an axis, since CUDA would multiply by a lone number's reciprocal, which rounds otherwise.
         points = points / sizes.to(points.device, points.dtype if points.is_floating_point() else torch.float64)
     return floor_to_int32(points, "coordinates")
 
 
 def _agreed_labels(labels: Tensor, ignore_label: int, first_rows: Tensor, inverse: Tensor) -> Tensor:
-    """Each voxel's label, or `ignore_label` where its points disagree."""
+    """Each voxel's label, or `ignore_label` where its points disagree. A column of labels becomes a vector."""
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
     if not labels.is_floating_point():
         held = torch.iinfo(labels.dtype) if labels.dtype.is_signed or labels.dtype == torch.uint8 else None
         labels = labels if held and held.min <= ignore_label <= held.max else labels.long()
@@ -54,6 +59,7 @@ def _agreed_labels(labels: Tensor, ignore_label: int, first_rows: Tensor, invers
     return firsts
 
 
+@keywords()
 def sparse_quantize(
     coordinates: Array,
     features: Array | None = None,
@@ -65,21 +71,40 @@ def sparse_quantize(
     quantization_size: Any = None,
     device: torch.device | str | int = "cpu",
 ) -> Any:
-    """Keeps the first point of each voxel ``floor(coordinates / quantization_size)``, in order.
+    """Keeps the first of N points in each of the M voxels ``floor(coordinates / quantization_size)``, in order.
 
-    It returns what was given or asked for, of coordinates, features, labels, ``unique_index`` and
-    ``inverse_mapping``; one result alone is not a tuple. A voxel whose labels disagree gets `ignore_label`. Features
-    keep their type. The rest are tensors on `device`, except that NumPy coordinates with labels give int32 arrays.
+    Args:
+        coordinates: ``[N, D]`` points, without a batch column: a tensor or a NumPy array, as the next two are.
+        features: ``[N, ...]``.
+        labels: ``[N]`` or ``[N, 1]``.
+        ignore_label: the label of a voxel whose points' labels disagree.
+        return_index: whether to return ``unique_index``, each voxel's first point.
+        return_inverse: whether to return ``inverse_mapping``, each point's voxel.
+        return_maps_only: whether to return only ``unique_index`` and, if asked for, ``inverse_mapping``.
+        quantization_size: a voxel's width: a number, or one for each axis. By default, 1.
+        device: where to work.
 
-    `coordinates` is ``[N, D]``, and `features` and `labels` have N rows. For M voxels, the results have M rows, except
-    that ``inverse_mapping`` is ``[N]``.
+    Returns:
+        What was given or asked for, of int32 coordinates ``[M, D]``, features ``[M, ...]``, labels ``[M]``, int64
+        ``unique_index`` ``[M]`` and int64 ``inverse_mapping`` ``[N]``. One result alone is not a tuple. Features keep
+        their type. The rest are tensors on `device`, except that NumPy coordinates with labels give int32 arrays.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> points, labels = torch.tensor([[0.1, 0.1], [0.3, 0.2], [1.2, 0.0]]), torch.tensor([7, 8, 9])
+        >>> voxels, labels = ME.utils.sparse_quantize(points, labels=labels, quantization_size=0.5)
+        >>> voxels.tolist(), labels.tolist()
+        ([[0, 0], [2, 0]], [-100, 9])
     """
     points = as_matrix(coordinates, "coordinates")
     for array, name in ((features, "features"), (labels, "labels")):
         if array is not None and not isinstance(array, Tensor | np.ndarray):
-            raise TypeError(f"{name} is a {type(array).__name__}, expected a torch.Tensor or a NumPy array")
+            raise AssertedTypeError(f"{name} is a {type(array).__name__}, expected a torch.Tensor or a NumPy array")
         if array is not None and tuple(array.shape[:1]) != (len(points),):
-            raise ValueError(f"{name} has shape {list(array.shape)}, expected a row for each of {len(points)} points")
+            raise AssertedValueError(
+                f"{name} has shape {list(array.shape)}, expected a row for each of {len(points)} points"
+            )
     voxels = _voxels(points.to(device), quantization_size)
     first_rows, inverse = distinct_rows(voxels)
 
@@ -105,6 +130,24 @@ def sparse_quantize(
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def quantize(coords: Array) -> tuple[Array, Array]:
+    """`unique_coordinate_map` of ``[N, D]`` coordinates, but NumPy coordinates give int32 NumPy arrays."""
+    unique_index, inverse = unique_coordinate_map(coords)
+    if isinstance(coords, np.ndarray):
+        return unique_index.int().numpy(), inverse.int().numpy()
+    return unique_index, inverse
+
+
+def quantize_label(coords: Array, labels: Array, ignore_label: int) -> tuple[Array, Array, Array]:
+    """`quantize` of ``[N, D]`` coordinates, and then each voxel's label ``[M]``: that of its points in `labels`
+    ``[N]``, or `ignore_label` where they disagree."""
+    device = coords.device if isinstance(coords, Tensor) else "cpu"
+    _, agreed, unique_index, inverse = sparse_quantize(
+        coords, labels=labels, ignore_label=ignore_label, return_index=True, return_inverse=True, device=device
+    )
+    return unique_index, inverse, agreed
+
+
 def unique_coordinate_map(coordinates: Array, tensor_stride: Any = 1) -> tuple[Tensor, Tensor]:
     """For ``[N, D]`` coordinates: the first row of each distinct one ``[M]``, in order, and each row's place among
     those ``[N]``. The stride changes nothing."""
@@ -114,7 +157,7 @@ def unique_coordinate_map(coordinates: Array, tensor_stride: Any = 1) -> tuple[T
 def _as_integers(arr: Any) -> NDArray[Any]:
     array = np.asarray(arr)
     if array.ndim != 2:
-        raise ValueError(f"arr has shape {list(array.shape)}, expected [N, D]")
+        raise AssertedValueError(f"arr has shape {list(array.shape)}, expected [N, D]")
     return array if array.dtype == np.uint64 else array.astype(np.int64)
 
 

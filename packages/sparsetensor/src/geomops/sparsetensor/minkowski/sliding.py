@@ -7,10 +7,11 @@ from torch import Tensor
 from .._core.arguments import PerAxis
 from .._core.kernel_maps import KernelMap
 from .._runtime.watchers import outside_tools
-from .errors import BATCH_COLUMN_ADVICE, AssertedValueError
+from .base import TensorBase
+from .errors import BATCH_COLUMN_ADVICE, AssertedTypeError, AssertedValueError, per_axis
 from .kernel import KernelGenerator, offsets_of
 from .keys import CoordinateMapKey
-from .manager import CoordinateManager, as_coordinates, coarser, finer
+from .manager import CoordinateManager, as_coordinates, coarser, finer, require_columns
 from .network import MinkowskiModuleBase
 from .tensor import SparseTensor, require_sparse_tensor
 
@@ -41,9 +42,13 @@ class SlidingLayer(MinkowskiModuleBase):
                 dimension=dimension,
             )
         elif not isinstance(kernel_generator, KernelGenerator):
-            raise TypeError(f"kernel_generator is a {type(kernel_generator).__name__}, expected a KernelGenerator")
+            raise AssertedTypeError(
+                f"kernel_generator is a {type(kernel_generator).__name__}, expected a KernelGenerator"
+            )
         elif dimension not in (None, -1, kernel_generator.dimension):
-            raise ValueError(f"dimension is {dimension}, expected its kernel_generator's, {kernel_generator.dimension}")
+            raise AssertedValueError(
+                f"dimension is {dimension}, expected its kernel_generator's, {kernel_generator.dimension}"
+            )
         self.kernel_generator, self.dimension = kernel_generator, kernel_generator.dimension
         self.expand_coordinates = bool(expand_coordinates or kernel_generator.expand_coordinates)
 
@@ -100,13 +105,30 @@ class SlidingLayer(MinkowskiModuleBase):
         return manager._add(manager._map(key).expanded(stride, offsets.flat, on_grid=not self.is_transpose), "")
 
     def _target_key(self, input: SparseTensor, target: Target) -> CoordinateMapKey:
-        manager = input._manager
-        if isinstance(target, Tensor):
-            return manager._insert(target.to(input.device), self._output_stride(input._key))[0]
-        if isinstance(target, SparseTensor):
-            if target._manager is not manager:
-                raise ValueError("coordinates is a tensor with another coordinate manager, expected the input's")
-            return target._key
-        if not isinstance(target, CoordinateMapKey):
-            raise TypeError(f"coordinates is a {type(target).__name__}, expected a key, a SparseTensor or a Tensor")
-        return target
+        key = key_for_output(input, target, self._output_stride(input._key) if isinstance(target, Tensor) else 1)
+        if not key.is_key_set():
+            key.set_key(*self._output_key(input._manager, input._key).get_key())
+        return key
+
+
+def key_for_output(
+    input: TensorBase, coordinates: Target = None, tensor_stride: PerAxis = 1, expand_coordinates: bool = False
+) -> CoordinateMapKey:
+    """The key that a layer's `coordinates` stand for. Rows ``[M, 1 + D]`` are inserted at `tensor_stride`. Without
+    `coordinates`, or with `expand_coordinates`, the key is unset."""
+    manager = input._manager
+    if coordinates is None or expand_coordinates:
+        return CoordinateMapKey(1 + manager.D)
+    if isinstance(coordinates, Tensor):
+        require_columns(coordinates, "coordinates", manager.D)
+        stride = per_axis(tensor_stride, manager.D, "tensor_stride", least=0)
+        return manager._insert(as_coordinates(coordinates).to(input.device), stride)[0]
+    if isinstance(coordinates, SparseTensor):
+        if coordinates._manager is not manager:
+            raise AssertedValueError("coordinates is a tensor with another coordinate manager, expected the input's")
+        return coordinates._key
+    if not isinstance(coordinates, CoordinateMapKey):
+        raise AssertedTypeError(
+            f"coordinates is a {type(coordinates).__name__}, expected a key, a SparseTensor or a Tensor"
+        )
+    return coordinates

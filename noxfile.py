@@ -36,7 +36,7 @@ OLDEST_DRIVER = 580  # that torch, and this compiler, are CUDA 13
 COMPILER = "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]==13.0.2"
 BUILD_TOOLS = ["setuptools>=77", "pybind11>=2.13", "ninja>=1.11", "build"]
 TEST_TOOLS = ["pytest>=8", "pytest-xdist"]
-EXAMPLE_LIBRARIES = ["matplotlib", "plyfile", "tqdm"]
+EXAMPLE_LIBRARIES = ["charset-normalizer", "laspy[lazrs]", "matplotlib", "plyfile", "pypcd4", "tqdm"]
 LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5", "nox"]
 
 COMPILE = """\

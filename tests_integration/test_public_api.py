@@ -65,13 +65,13 @@ def lines_of(name, value):
     return [f"def {name}{signature_of(value)}" if callable(value) else f"{name} = {text_of(value)}"]
 
 
-@pytest.mark.parametrize("package", PACKAGES)
+@pytest.mark.parametrize("package", [*PACKAGES, "sparsetensor.spconv"])
 def test_the_interface_is_the_listed_one(package, public_names):
     lines, first_names = [], {}
     for name, value in sorted(public_names(package).items(), key=lambda item: (item[0].count("."), item[0])):
         first = first_names.setdefault(id(value), name)
         lines += lines_of(name, value) if first == name else [f"{name} is {first}"]
-    listing = LISTINGS / f"{package}.txt"
+    listing = LISTINGS / f"{package.rpartition('.')[2]}.txt"
     if os.environ.get("GEOMOPS_WRITE_API") == "1":
         listing.write_text("\n".join(lines) + "\n")
         pytest.skip("rewrote the listing")

@@ -17,7 +17,8 @@ MAY_IMPORT = {
     "engine": {"_runtime"},
     "_core": {"_runtime", "engine"},
     "minkowski": BELOW,
-    "fusion": {*BELOW, "minkowski", "modules"},
+    "spconv": BELOW,
+    "fusion": {*BELOW, "minkowski", "modules", "spconv"},
 }
 
 
@@ -61,7 +62,7 @@ def test_the_shared_headers_stand_alone():
     assert {each.name for each in (ROOT / "shared_cuda").iterdir()} - {"__pycache__"} == {"include", "tests"}
 
 
-@pytest.mark.parametrize("package", PACKAGES)
+@pytest.mark.parametrize("package", [*PACKAGES, "sparsetensor.spconv"])
 def test_source_signatures_and_hints(package, public_names):
     for name, value in public_names(package).items():
         if not callable(value):
@@ -75,7 +76,7 @@ def test_source_signatures_and_hints(package, public_names):
             typing.get_type_hints(each)
 
 
-@pytest.mark.parametrize("package", PACKAGES)
+@pytest.mark.parametrize("package", [*PACKAGES, "sparsetensor.spconv"])
 def test_no_class_lives_in_a_private_module(package, public_names):
     """Its pickles would keep that module from ever moving."""
     classes = [value for value in public_names(package).values() if inspect.isclass(value)]

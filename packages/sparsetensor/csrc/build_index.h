@@ -55,7 +55,7 @@ struct CopyPoints {
 
   GEOMOPS_HD void operator()(int64_t item) const {
     draft.shape.with_columns([&](auto columns) {
-      // No map has a negative batch index, so one marks a point that has left int32.
+      // No derived map has a negative batch index, so one marks a point that has left int32.
       bool fits = true;
       for (int column = 1; column < columns; ++column) fits &= fits_int32(source(item, column));
       store_row(draft.points, item, columns,

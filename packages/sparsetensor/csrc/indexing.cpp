@@ -136,13 +136,13 @@ std::tuple<Tensor, Tensor, Tensor> derive(const Backend& on, const BrickShape& s
 }  // namespace
 
 template <typename Backend>
-auto Indexing<Backend>::insert_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride)
-    -> Inserted {
+auto Indexing<Backend>::insert_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride,
+                                           bool any_batch) -> Inserted {
   const BrickShape shape(stride);
   const Matrix<const int> given = checked_coordinates(coordinates, "coordinates", shape);
   const int count = static_cast<int>(coordinates.rows());
   BuiltIndex built = build_index(on, shape, count, given, Places::spatial);
-  require(built.census.low_batch >= 0, "coordinates has the batch index ", built.census.low_batch,
+  require(any_batch || built.census.low_batch >= 0, "coordinates has the batch index ", built.census.low_batch,
           " in its first column, expected at least 0. Is the batch column missing?");
   Tensor order = empty(on, Dtype::int32, {built.census.points});
   OptionalTensor unique_index, inverse;

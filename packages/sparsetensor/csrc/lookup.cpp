@@ -65,11 +65,11 @@ struct FindEachTap : Table {
   }
 };
 
-// A 3-D box of adjacent cells, first axis fastest, with sides short enough to lie within 2x2x2 bricks.
+// A 3-D box of adjacent cells, first or last axis fastest, with sides short enough to lie within 2x2x2 bricks.
 struct Box {
   static constexpr int kAxes = 3, kBrickSide = 4, kMaxSide = kBrickSide + 1;
   int64_t corner[kAxes];
-  int sides[kAxes];
+  int sides[kAxes], tap_steps[kAxes];
 
   // The box whose cells are these offsets, if there is one.
   static std::optional<Box> of(const Integers& offsets, const BrickShape& shape) {
@@ -83,13 +83,21 @@ struct Box {
       taps *= box.sides[axis] = static_cast<int>(steps) + 1;
     }
     if (taps * kAxes != offsets.size()) return {};
-    for (size_t tap = 0; tap < taps; ++tap) {
-      for (size_t axis = 0, rest = tap; axis < kAxes; rest /= box.sides[axis++]) {
-        const int64_t step = rest % box.sides[axis] << shape.shift[1 + axis];
-        if (offsets[tap * kAxes + axis] != box.corner[axis] + step) return {};
-      }
+    if (box.try_steps({1, box.sides[0], box.sides[0] * box.sides[1]}, offsets, shape)) return box;
+    if (box.try_steps({box.sides[1] * box.sides[2], box.sides[2], 1}, offsets, shape)) return box;
+    return {};
+  }
+
+ private:
+  // Whether a step along each axis is so many taps.
+  bool try_steps(const int (&steps)[kAxes], const Integers& offsets, const BrickShape& shape) {
+    std::copy_n(steps, kAxes, tap_steps);
+    for (size_t at = 0; at < offsets.size(); ++at) {
+      const size_t tap = at / kAxes, axis = at % kAxes;
+      const int64_t step = tap / steps[axis] % sides[axis] << shape.shift[1 + axis];
+      if (offsets[at] != corner[axis] + step) return false;
     }
-    return box;
+    return true;
   }
 };
 
@@ -123,10 +131,10 @@ struct FindBox : Table {
       bricks[i] = index.brick(Fixed<1 + kAxes>{}, [&](int column) { return origin[column]; });
     }
 
-    int* out = neighbours + position;
     for (int k = 0, z = first_cell[2]; k < box.sides[2]; ++k, ++z) {
       const auto layer = make_pack<4>([&](int i) { return pick(z, bricks[i], bricks[i + 4]); });
-      for (int j = 0, y = first_cell[1]; j < box.sides[1]; ++j, ++y, out += box.sides[0] * length) {
+      for (int j = 0, y = first_cell[1]; j < box.sides[1]; ++j, ++y) {
+        int* const out = neighbours + (j * box.tap_steps[1] + k * box.tap_steps[2]) * length + position;
         fill_line(pick(y, layer[0], layer[2]), pick(y, layer[1], layer[3]), first_cell[0],
                   (z & (kSide - 1)) * kSide * kSide + (y & (kSide - 1)) * kSide, out);
       }
@@ -146,7 +154,7 @@ struct FindBox : Table {
     });
     GEOMOPS_UNROLL
     for (int i = 0; i < Box::kMaxSide; ++i) {
-      if (i < box.sides[0]) out[i * length] = rows[i];
+      if (i < box.sides[0]) out[i * box.tap_steps[0] * length] = rows[i];
     }
   }
 };

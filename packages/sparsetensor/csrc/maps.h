@@ -16,9 +16,11 @@ using Integers = std::vector<int64_t>;
 template <typename Backend>
 struct Indexing {
   // (coordinates, slots, bricks, order, unique_index, inverse): a copy of the distinct rows in order of first
-  // appearance, and its index. The last two are absent if no row repeats.
+  // appearance, and its index. The last two are absent if no row repeats. A negative batch index is refused unless
+  // `any_batch`.
   using Inserted = std::tuple<Tensor, Tensor, Tensor, Tensor, OptionalTensor, OptionalTensor>;
-  static Inserted insert_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride);
+  static Inserted insert_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride,
+                                     bool any_batch);
 
   // (unique_index, inverse) of the rows of any int32 matrix.
   static std::tuple<Tensor, Tensor> distinct_rows(const Backend& on, const Tensor& rows);

@@ -205,6 +205,29 @@ struct SumOfWinners {
   }
 };
 
+template <typename T>
+struct SumOfTies {
+  Table table;
+  Matrix<const T> rows, keys, output_keys;
+
+  template <typename Columns>
+  GEOMOPS_HD auto operator()(int64_t position, const Columns& columns) const {
+    constexpr int N = Columns::kCount;
+    const auto own = columns.view(output_keys, table(position));
+    Pack<Wide<T>, N> sums{};
+    table.for_taps(
+        position, [&](int, int row) { return both(columns.view(rows, row), columns.view(keys, row)); },
+        [&](int, const auto& term) {
+          GEOMOPS_UNROLL
+          for (int i = 0; i < N; ++i) {
+            const Wide<T> value = widen(term.first[i]), key = widen(term.second[i]), wanted = widen(own[i]);
+            sums[i] += (key == wanted) | ((key != key) & (wanted != wanted)) ? value : 0;
+          }
+        });
+    return make_pack<N>([&](int i) { return T(sums[i]); });
+  }
+};
+
 int checked_channels(const Tensor& rows) {
   require_axes(rows, "features", 2);
   return checked_count(rows.columns(), "channels");
@@ -292,6 +315,23 @@ Tensor Windows<Backend>::window_select(const Backend& on, const Tensor& rows, co
     const SumOfWinners<T> sum{table, rows.matrix<const T>(), winners.matrix<const int>(), reversed};
     map_rows(on, table.length, RowWidth<T>(channels, sum.rows, sum.winners, out.matrix<T>()), sum, out.matrix<T>(),
              table);
+    return out;
+  });
+}
+
+template <typename Backend>
+Tensor Windows<Backend>::window_ties(const Backend& on, const Tensor& rows, const Tensor& keys,
+                                     const Tensor& output_keys, const Tensor& neighbours, const OptionalTensor& order) {
+  const Table table(neighbours, order);
+  const int channels = checked_channels(rows);
+  require_like(keys, "keys", rows.dtype, rows.shape);
+  require_like(output_keys, "output_keys", rows.dtype, {table.length, channels});
+  return dispatch_floating(rows.dtype, "features", [&](auto type) {
+    using T = typename decltype(type)::type;
+    Tensor out = empty(on, rows.dtype, output_keys.shape);
+    const SumOfTies<T> sum{table, rows.matrix<const T>(), keys.matrix<const T>(), output_keys.matrix<const T>()};
+    const RowWidth<T> width(channels, sum.rows, sum.keys, sum.output_keys, out.matrix<T>());
+    map_rows(on, table.length, width, sum, out.matrix<T>(), table);
     return out;
   });
 }

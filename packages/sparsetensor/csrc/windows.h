@@ -33,6 +33,10 @@ struct Windows {
   // and then counts taps from the last.
   static Tensor window_select(const Backend& on, const Tensor& rows, const Tensor& winners, const Tensor& neighbours,
                               const OptionalTensor& order, bool reversed);
+
+  // The sum of rows[input] over the terms where keys[input] equals output_keys[output], or both are NaN.
+  static Tensor window_ties(const Backend& on, const Tensor& rows, const Tensor& keys, const Tensor& output_keys,
+                            const Tensor& neighbours, const OptionalTensor& order);
 };
 
 }  // namespace geomops::sparsetensor

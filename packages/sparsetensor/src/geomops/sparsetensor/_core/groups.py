@@ -38,6 +38,16 @@ def group_max(rows: Tensor, index: Tensor, layout: Tensor) -> tuple[Tensor, Tens
     return rows.new_empty(shape), rows.new_empty(shape, dtype=torch.int32)
 
 
+def _run_tied_max(rows: Tensor, index: Tensor, layout: Tensor) -> Tensor:
+    return native.group_max(rows, index, layout)[0]
+
+
+# A maximum whose whole gradient goes to every row that equals it.
+@op("group_tied_max(Tensor rows, Tensor index, Tensor layout) -> Tensor", _run_tied_max)
+def group_tied_max(rows: Tensor, index: Tensor, layout: Tensor) -> Tensor:
+    return rows.new_empty(_group_count(rows, layout), rows.shape[1])
+
+
 @op("route_to_winners(Tensor values, Tensor index, Tensor winners) -> Tensor", native.route_to_winners)
 def route_to_winners(values: Tensor, index: Tensor, winners: Tensor) -> Tensor:
     return values.new_empty(index.shape[0], values.shape[1])
@@ -83,6 +93,19 @@ class GroupMax:
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> Gradients:
         return None if grad is None else route_to_winners(grad, *ctx.saved_tensors), None, None
+
+
+@group_tied_max.differentiate_with
+class GroupTiedMax:
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        rows, index, layout = ctx.saved_tensors
+        maxima = group_gather(group_tied_max(rows.detach(), index, layout), index, None, False)
+        return group_gather(grad, index, layout, False).where((rows == maxima) | rows.isnan(), 0), None, None
 
 
 @route_to_winners.differentiate_with
@@ -138,6 +161,10 @@ class Groups:
 
     def max(self, rows: Tensor) -> Tensor:
         return group_max(rows, self.index, self.layout())[0] if _is_inexact(rows) else self._exact(rows, "amax")
+
+    def tied_max(self, rows: Tensor) -> Tensor:
+        """`max`, whose whole gradient goes to every row that equals it."""
+        return group_tied_max(rows, self.index, self.layout()) if _is_inexact(rows) else self.max(rows)
 
     def first(self, rows: Tensor) -> Tensor:
         """Each group's first row, or zeros."""

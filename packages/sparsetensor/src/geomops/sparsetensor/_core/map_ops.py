@@ -1,4 +1,4 @@
-"""The ops that build and search coordinate maps. ``csrc/maps.h`` says what each computes."""
+"""The ops that build and search coordinate maps. ``csrc/maps.h`` and ``csrc/grids.h`` say what each computes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from .._runtime.ops import op, op_for_values, unknown_size
 _INDEX = "Tensor slots, Tensor bricks, Tensor? order, int[] stride"
 
 insert_coordinates = op_for_values(
-    "insert_coordinates(Tensor coordinates, int[] stride) -> (Tensor, Tensor, Tensor, Tensor, Tensor?, Tensor?)",
+    "insert_coordinates(Tensor coordinates, int[] stride, bool any_batch=False)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor?, Tensor?)",
     native.insert_coordinates,
 )
 stride_coordinates = op_for_values(
@@ -22,6 +23,14 @@ stride_coordinates = op_for_values(
 expand_coordinates = op_for_values(
     "expand_coordinates(Tensor coordinates, int[] stride, int[] offsets, bool on_grid) -> (Tensor, Tensor, Tensor)",
     native.expand_coordinates,
+)
+slide_window = op_for_values(
+    "slide_window(Tensor coordinates, int[] shape, int[] size, int[] stride, int[] padding, int[] dilation,"
+    " bool transposed) -> (Tensor, Tensor)",
+    native.slide_window,
+)
+search_neighbours = op_for_values(
+    "search_neighbours(Tensor coordinates, int[] size, int[] dilation) -> Tensor", native.search_neighbours
 )
 
 

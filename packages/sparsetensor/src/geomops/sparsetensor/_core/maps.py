@@ -76,10 +76,13 @@ class CoordinateMap:
     @classmethod
     @outside_tools
     def inserted(
-        cls, coordinates: Tensor, stride: tuple[int, ...], parents: Iterable[CoordinateMap]
+        cls, coordinates: Tensor, stride: tuple[int, ...], parents: Iterable[CoordinateMap], any_batch: bool = False
     ) -> tuple[CoordinateMap, Tensor | None, Tensor | None]:
-        """The map of the distinct rows and, if any repeats, their `distinct_rows`."""
-        distinct, slots, bricks, order, unique_index, inverse = map_ops.insert_coordinates(coordinates, stride)
+        """The map of the distinct rows and, if any repeats, their `distinct_rows`. `any_batch` allows negative
+        batch indices, in a map that nothing will be derived from."""
+        distinct, slots, bricks, order, unique_index, inverse = map_ops.insert_coordinates(
+            coordinates, stride, any_batch
+        )
         return cls(distinct, stride, parents, Index(slots, bricks, order)), unique_index, inverse
 
     @outside_tools
@@ -123,7 +126,7 @@ class CoordinateMap:
 
     @outside_tools
     def _build_index(self) -> Index:
-        _, slots, bricks, order, repeats, _ = map_ops.insert_coordinates(self.coordinates, self.stride)
+        _, slots, bricks, order, repeats, _ = map_ops.insert_coordinates(self.coordinates, self.stride, False)
         if repeats is not None:
             raise ValueError("a coordinate map has repeated rows, so its manager was changed or badly saved")
         self._index = Index(slots, bricks, order)

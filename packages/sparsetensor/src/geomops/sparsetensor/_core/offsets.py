@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 _MAX_TAPS = 2**20
@@ -36,3 +38,10 @@ def offsets_from(steps: Iterable[Sequence[int]], units: Sequence[int]) -> Offset
     """The offsets of taps that are so many steps along each axis, a step being that axis' unit."""
     scaled = ((step * unit for step, unit in zip(tap, units, strict=True)) for tap in steps)
     return Offsets([[max(-_MAX_OFFSET, min(offset, _MAX_OFFSET)) for offset in tap] for tap in scaled])
+
+
+@functools.lru_cache(maxsize=64)
+def centred_box(size: tuple[int, ...], dilation: tuple[int, ...]) -> Offsets:
+    """The offsets of a box of odd sizes around its middle, last axis fastest."""
+    require_taps(math.prod(size), size)
+    return offsets_from(itertools.product(*(range(-(each // 2), each // 2 + 1) for each in size)), dilation)

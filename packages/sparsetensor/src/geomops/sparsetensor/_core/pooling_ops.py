@@ -86,6 +86,25 @@ def window_select(rows: Tensor, winners: Tensor, backwards: bool, neighbours: Te
     return rows.new_empty(neighbours.shape[1], rows.shape[1])
 
 
+def _run_tied_max(rows: Tensor, neighbours: Tensor, order: Tensor | None, *_: object) -> Tensor:
+    return native.window_max(rows, neighbours, order, False)[0]
+
+
+# A maximum whose whole gradient goes to every row that equals it.
+@op(f"window_tied_max(Tensor rows, {_TABLES}) -> Tensor", _run_tied_max)
+def window_tied_max(rows: Tensor, neighbours: Tensor, *_: object) -> Tensor:
+    return rows.new_empty(neighbours.shape[1], rows.shape[1])
+
+
+def _run_ties(rows: Tensor, keys: Tensor, output_keys: Tensor, *tables: Any) -> Tensor:
+    return native.window_ties(rows, keys, output_keys, *tables[:2])
+
+
+@op(f"window_ties(Tensor rows, Tensor keys, Tensor output_keys, {_TABLES}) -> Tensor", _run_ties)
+def window_ties(rows: Tensor, keys: Tensor, output_keys: Tensor, *_: object) -> Tensor:
+    return rows.new_empty(output_keys.shape)
+
+
 def _sum_back(grad: Tensor, weight: Tensor | None, tables: tuple[Any, ...]) -> Tensor:
     return window_sum(grad, None if weight is None else weight.flip(0), None, *_turned(tables))
 
@@ -156,3 +175,31 @@ class WindowSelect:
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         routed = window_select(grad, *ctx.saved_tensors, not ctx.backwards, *_turned(ctx.tables))
         return routed, None, None, *_NO_TABLE_GRADIENTS
+
+
+@window_tied_max.differentiate_with
+class WindowTiedMax:
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[0])
+        ctx.tables = inputs[1:]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        # The maxima are found again, so that a layer after this one may work in place.
+        rows = ctx.saved_tensors[0].detach()
+        maxima = window_tied_max(rows, *ctx.tables)
+        return window_ties(grad, maxima, rows, *_turned(ctx.tables)), *_NO_TABLE_GRADIENTS
+
+
+@window_ties.differentiate_with
+class WindowTies:
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[1:3])
+        ctx.tables = inputs[3:]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        keys, output_keys = ctx.saved_tensors
+        return window_ties(grad, output_keys, keys, *_turned(ctx.tables)), None, None, *_NO_TABLE_GRADIENTS

@@ -112,6 +112,12 @@ def test_code_for_0_4_is_told_the_newer_name(statement, error, instead, run):
         run(statement)
 
 
+@pytest.mark.parametrize(("keyword", "advice"), [("padding", "leave it out"), ("groups", "Channelwise")])
+def test_a_dense_layers_keyword_is_explained(keyword, advice):
+    with pytest.raises(TypeError, match=advice):
+        ME.MinkowskiConvolution(2, 2, 3, dimension=3, **{keyword: 1})
+
+
 def test_assigning_features_says_how_to_replace_them(run):
     with pytest.raises(AttributeError, match=r"SparseTensor\(features, coordinate_map_key="):
         run("x.F = x.F * 2")

@@ -69,6 +69,12 @@ _RETIRED_KEYWORDS = {
     "average": "MinkowskiGlobalAvgPooling or MinkowskiGlobalSumPooling",
 }
 
+_KEYWORD_ADVICE = {
+    **{name: f"is an argument of MinkowskiEngine 0.4: use {new} instead" for name, new in _RETIRED_KEYWORDS.items()},
+    "padding": "is not needed, since absent neighbours add nothing: leave it out",
+    "groups": "is not offered: use MinkowskiChannelwiseConvolution to keep all channels apart",
+}
+
 
 def advice_on(name: str) -> str | None:
     instead = next((text for pattern, text in _INSTEAD.items() if fnmatchcase(name, pattern)), None)
@@ -100,15 +106,15 @@ def _translate(kwargs: dict[str, Any], other_names: dict[str, str]) -> None:
     for name in list(kwargs):
         if name in other_names and other_names[name] not in kwargs:
             kwargs[other_names[name]] = kwargs.pop(name)
-        elif name in _RETIRED_KEYWORDS:
-            raise TypeError(f"{name}= is an argument of MinkowskiEngine 0.4: use {_RETIRED_KEYWORDS[name]} instead")
+        elif name in _KEYWORD_ADVICE:
+            raise TypeError(f"{name}= {_KEYWORD_ADVICE[name]}")
 
 
 def keywords(**other_names: str) -> Callable[[_Function], _Function]:
-    """A decorator that explains the keywords of MinkowskiEngine 0.4, and takes each of `other_names` for the
-    parameter that it is set to."""
+    """A decorator that explains the keywords of MinkowskiEngine 0.4 and of dense layers, and takes each of
+    `other_names` for the parameter that it is set to."""
 
-    special = frozenset([*other_names, *_RETIRED_KEYWORDS])
+    special = frozenset([*other_names, *_KEYWORD_ADVICE])
 
     def decorate(function: _Function) -> _Function:
         @functools.wraps(function)

@@ -310,9 +310,9 @@ class CoordinateManager:
         """The maps that a field has been put in, by `TensorField.sparse` or either of the two methods above."""
         return list(self._field(field_map_key).maps)
 
-    def exists_field_to_sparse(self, field_map_key: KeyOrStride, sparse_map_key: CoordinateMapKey) -> bool:
+    def exists_field_to_sparse(self, field_map_key: KeyOrStride, sparse_map_key: KeyOrStride) -> bool:
         """Whether the map is one of `field_to_sparse_keys`."""
-        return sparse_map_key in self._field(field_map_key).maps
+        return self._get_coordinate_map_key(sparse_map_key) in self._field(field_map_key).maps
 
     @outside_tools
     def get_field_to_sparse_map(self, field_map_key: KeyOrStride, sparse_map_key: KeyOrStride) -> tuple[Tensor, Tensor]:

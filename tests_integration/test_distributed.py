@@ -80,7 +80,7 @@ def work(rank, folder):
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=datetime.timedelta(minutes=2))
     # Some trainers build the model before the process group, and some after.
     model = ME.MinkowskiSyncBatchNorm.convert_sync_batchnorm(early.to("cpu") if rank == 0 else seeded_model())
-    torch.save(train(nn.parallel.DistributedDataParallel(model), [rank]), folder / f"{rank}.pt")
+    torch.save(train(nn.parallel.DistributedDataParallel(ME.fuse(model)), [rank]), folder / f"{rank}.pt")
     distributed.barrier()
     distributed.destroy_process_group()
 

@@ -8,6 +8,7 @@ from . import MinkowskiFunctional, MinkowskiOps, MinkowskiPooling, modules, util
 from ._runtime.storage import keep_stored_names as _keep_stored_names
 from .engine.table import NeighbourTable, convolve
 from .fusion.folding import fold_batch_norm
+from .fusion.fusing import explain_fusion, fuse
 from .minkowski.channelwise import MinkowskiChannelwiseConvolution, MinkowskiDepthwiseConvolution
 from .minkowski.conversions import (
     MinkowskiInterpolation,
@@ -201,7 +202,9 @@ __all__ = [
     "clear_global_coordinate_manager",
     "convolve",
     "dense_coordinates",
+    "explain_fusion",
     "fold_batch_norm",
+    "fuse",
     "global_coordinate_manager",
     "is_cuda_available",
     "mean",

@@ -1,5 +1,5 @@
-"""A run of stages as one step. A stage is a convolution, a batch norm and a ReLU, and a residual may be added before
-the last ReLU.
+"""A run of stages as one step. A stage is a convolution, a batch norm and a ReLU, or some of these, and a residual may
+be added before the last ReLU.
 
 On a small scene a network waits for Python, not for the GPU. So in inference a stage is one convolution with an
 epilogue, and in training a whole run is one node of the autograd graph. Like `norm`, this is only ever a shortcut: the
@@ -18,33 +18,18 @@ from torch.autograd import Function
 from .._runtime.ops import Gradients
 from .._runtime.watchers import bare_apply, is_intercepted
 from ..engine import ops
-from ..engine.table import table_for
+from ..engine.table import table_for, table_of
 from .convolution import Convolution
 from .norm import Norm, add_and_relu, batch_norm_gradients, normalize_again
 
+_EPILOGUE_ROWS = 1 << 16  # with fewer, a second pass over a matrix product costs less than a table for it
 _RECOMPUTED_BYTES = 8 << 20  # a smaller result is quicker to make than the call that would make it again
 
 
 class Stage(NamedTuple):
-    convolution: Convolution
+    convolution: Convolution | None
     norm: Norm | None
     relu: bool
-
-
-def product_dtype(features: Tensor) -> tuple[torch.dtype, bool]:
-    """The type that convolutions of these features run in, and whether that is by autocast."""
-    kind = "cuda" if features.is_cuda else "cpu"
-    casting = features.is_floating_point() and features.dtype is not torch.float64 and torch.is_autocast_enabled(kind)
-    return torch.get_autocast_dtype(kind) if casting else features.dtype, casting
-
-
-def are_plain_weights(weight: Any, bias: Any, dtype: torch.dtype, casting: bool) -> bool:
-    """Whether a stage can take these parameters, given `product_dtype`."""
-    return (
-        type(weight) is nn.Parameter
-        and (weight.dtype is dtype or (casting and weight.dtype is torch.float32))
-        and (bias is None or (type(bias) is nn.Parameter and bias.dtype is weight.dtype))
-    )
 
 
 def run_stages(stages: Sequence[Stage], features: Tensor, residual: Tensor | None) -> Tensor | None:
@@ -53,7 +38,7 @@ def run_stages(stages: Sequence[Stage], features: Tensor, residual: Tensor | Non
     if torch.is_grad_enabled():
         tensors = [features, residual]
         for convolution, norm, _ in stages:
-            tensors += convolution[:2] + (norm[:2] if norm else (None, None))
+            tensors += (convolution[:2] if convolution else (None, None)) + (norm[:2] if norm else (None, None))
         if any(each is not None and each.requires_grad for each in tensors):
             return _record(stages, *tensors) if all(stage.norm for stage in stages) else None
     for stage in stages[:-1]:
@@ -63,20 +48,35 @@ def run_stages(stages: Sequence[Stage], features: Tensor, residual: Tensor | Non
 
 def _infer(stage: Stage, features: Tensor, residual: Tensor | None) -> Tensor:
     convolution, norm, relu = stage
-    weight, bias, table, inputs, outputs, outputs_first, tf32 = convolution
-    if table is None or (norm and norm.batches is not None):
-        convolved = _product(features, convolution, convolution.setup(features, False))
+    if convolution and convolution.table is None and features.is_cuda and features.shape[0] >= _EPILOGUE_ROWS:
+        convolution = _with_table(convolution, features)
+    if convolution is None or convolution.table is None or (norm and norm.batches is not None):
+        convolved = _product(features, convolution, False)[0]
         return norm.evaluate(convolved, residual, relu) if norm else add_and_relu(convolved, residual, relu)
+    weight, bias, table, inputs, outputs, outputs_first, tf32 = convolution
+    assert table is not None
     line = (norm.mean, norm.variance, norm.weight, norm.bias, norm.eps) if norm else (None, None, None, None, 0.0)
-    added, ahead = residual if residual is None else residual.contiguous(), table_for(table, features, inputs, outputs, tf32)
+    added, ahead = (
+        residual if residual is None else residual.contiguous(),
+        table_for(table, features, inputs, outputs, tf32),
+    )
     return ops.convolve_normalize.unintercepted(features, weight, bias, *line, added, relu, *ahead, outputs_first, tf32)
 
 
-def _product(features: Tensor, convolution: Convolution, setup: tuple[Any, ...]) -> Tensor:
-    weight, bias = convolution[:2]
+def _with_table(product: Convolution, features: Tensor) -> Convolution:
+    """A matrix product as a convolution of one tap, which can have an epilogue."""
+    rows = torch.arange(features.shape[0], dtype=torch.int32, device=features.device)
+    return product._replace(weight=product.weight[None], table=table_of(rows[None], len(rows)), outputs_first=False)
+
+
+def _product(features: Tensor, convolution: Convolution | None, back: bool) -> tuple[Tensor, tuple[Any, ...]]:
+    """The convolved features, and the `Convolution.setup` that gave them."""
+    if convolution is None:
+        return features, ()
+    (weight, bias), setup = convolution[:2], convolution.setup(features, back)
     if setup:
-        return ops.convolve.unintercepted(features, weight, bias, *setup)
-    return features.mm(weight) if bias is None else torch.addmm(bias, features, weight)
+        return ops.convolve.unintercepted(features, weight, bias, *setup), setup
+    return features.mm(weight) if bias is None else torch.addmm(bias, features, weight), setup
 
 
 class _Step(NamedTuple):
@@ -89,7 +89,7 @@ class _Step(NamedTuple):
 
 
 class _Parameters(NamedTuple):
-    kernel: Tensor
+    kernel: Tensor | None
     kernel_bias: Tensor | None
     weight: Tensor
     bias: Tensor
@@ -109,8 +109,7 @@ class Stages(Function):
         kept: list[Tensor | None] = []
         ctx.steps, ctx.adds = [], residual is not None
         for number, (convolution, norm, relu) in enumerate(stages):
-            setup = convolution.setup(features, number > 0 or ctx.needs_input_grad[1])
-            convolved = _product(features, convolution, setup)
+            convolved, setup = _product(features, convolution, number > 0 or ctx.needs_input_grad[1])
             # A large result of the stage before is made again in backward, from what its norm keeps anyway.
             kept.append(features if number == 0 or features.nbytes < _RECOMPUTED_BYTES else None)
             features, statistics = norm.train(convolved, residual if number == len(stages) - 1 else None, relu)
@@ -140,7 +139,7 @@ class Stages(Function):
             )
             by_residual = by_residual if passed is None else passed
             out = convolved = by_kernel_bias = None
-            if needs[4 + 4 * number] and kernel_bias is not None:
+            if kernel_bias is not None and needs[4 + 4 * number]:
                 # A batch's own mean takes away whatever was added before the norm.
                 by_kernel_bias = grad.sum(0).view_as(kernel_bias) if frozen else torch.zeros_like(kernel_bias)
             if not needs[3 + 4 * number]:
@@ -158,8 +157,10 @@ _record = bare_apply(Stages)
 
 
 def _product_gradients(
-    grad: Tensor, features: Tensor | None, kernel: Tensor, passes_on: bool, setup: tuple[Any, ...]
+    grad: Tensor, features: Tensor | None, kernel: Tensor | None, passes_on: bool, setup: tuple[Any, ...]
 ) -> Any:
+    if kernel is None:
+        return grad, None
     if setup:
         # The table back is there, so nothing needs the number of input rows.
         return ops.gradients(grad, features, kernel if passes_on else None, (0, kernel.shape, kernel.dtype), setup)
@@ -182,7 +183,7 @@ def _gradients_by_torch(
         ):
             if step.setup:
                 result = ops.convolve(result, kernel, kernel_bias, *step.setup)
-            else:
+            elif kernel is not None:
                 result = result.mm(kernel.to(result.dtype)) + (
                     0 if kernel_bias is None else kernel_bias.to(result.dtype)
                 )

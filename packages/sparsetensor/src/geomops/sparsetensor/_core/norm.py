@@ -17,6 +17,9 @@ from .._runtime.checks import FLOATING
 from .._runtime.native import native
 from .._runtime.ops import Gradients, op
 from .._runtime.watchers import bare_apply, has_global_hooks, is_intercepted, is_plain
+from .sync_norm import SynchronisedBatchNorm, is_shared
+
+BATCH_NORMS = frozenset({nn.BatchNorm1d, nn.SyncBatchNorm, SynchronisedBatchNorm})
 
 # Of the features, and of the module.
 _DTYPES = {(each, each) for each in FLOATING} | {(torch.float16, torch.float32), (torch.bfloat16, torch.float32)}
@@ -100,10 +103,13 @@ def may_fuse(*tensors: Tensor | None) -> bool:
     return not (is_intercepted(tensors) or has_global_hooks())
 
 
+def is_batch_norm(module: Any) -> bool:
+    """Whether it is a batch norm that `read_norm` may read."""
+    return type(module) in BATCH_NORMS and is_plain(module, type(module))
+
+
 def read_norm(bn: Any, dtype: torch.dtype, rows: int, channels: int) -> Norm | None:
-    """The module's state, if the kernels can stand in for it on such features."""
-    if not is_plain(bn, nn.BatchNorm1d):
-        return None
+    """The state of a plain batch norm, if the kernels can stand in for it on such features."""
     # A module's __getattr__ would take longer than all the rest.
     parameters, buffers = bn._parameters, bn._buffers
     weight, bias = parameters.get("weight"), parameters.get("bias")
@@ -121,14 +127,14 @@ def read_norm(bn: Any, dtype: torch.dtype, rows: int, channels: int) -> Norm | N
         return Norm(weight, bias, mean, variance, bn.eps) if rows > 0 or not torch.is_grad_enabled() else None
     batches = buffers.get("num_batches_tracked")
     counted = type(batches) is Tensor and batches.dtype is torch.int64 and batches.dim() == 0
-    if counted and rows > 1 and bn.track_running_stats and bn.momentum is not None:
+    if counted and rows > 1 and bn.track_running_stats and bn.momentum is not None and not is_shared(bn):
         return Norm(weight, bias, mean, variance, bn.eps, batches, bn.momentum)
     return None
 
 
 def batch_norm(bn: Any, input: Tensor) -> Tensor | None:
     """``bn(input)`` by our kernels, or None if torch's must do it."""
-    norm = read_norm(bn, input.dtype, *input.shape) if may_fuse(input) else None
+    norm = read_norm(bn, input.dtype, *input.shape) if is_batch_norm(bn) and may_fuse(input) else None
     if norm is None:
         return None
     if torch.is_grad_enabled() and (input.requires_grad or norm.weight.requires_grad or norm.bias.requires_grad):

@@ -12,7 +12,7 @@ from torch.autograd import Function
 def is_shared(bn: Any) -> bool:
     """Whether a batch norm now takes its statistics from more than this process."""
     together = (
-        type(bn) is not nn.BatchNorm1d and bn.training and distributed.is_available() and distributed.is_initialized()
+        isinstance(bn, _SYNCHRONISED) and bn.training and distributed.is_available() and distributed.is_initialized()
     )
     return together and distributed.get_world_size(bn.process_group) > 1
 
@@ -68,6 +68,9 @@ class SynchronisedBatchNorm(nn.BatchNorm1d):
             share = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
             for running, value in ((self.running_mean, mean), (self.running_var, variance * (count / (count - 1)))):
                 running.copy_(running.to(value.dtype).lerp(value, share))
+
+
+_SYNCHRONISED = nn.SyncBatchNorm, SynchronisedBatchNorm
 
 
 class SumOverProcesses(Function):

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from .._core.norm import is_batch_norm
 from .._runtime.watchers import is_plain
 from ..minkowski.convolution import (
     MinkowskiConvolution,
     MinkowskiConvolutionTranspose,
     MinkowskiGenerativeConvolutionTranspose,
 )
-from ..minkowski.normalization import MinkowskiBatchNorm, MinkowskiSyncBatchNorm, SynchronisedBatchNorm
+from ..minkowski.normalization import MinkowskiBatchNorm, MinkowskiSyncBatchNorm
 from ..modules.resnet_block import BasicBlock, Bottleneck
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -80,7 +81,7 @@ def _obstacle(convolution: Any, norm: Any) -> str | None:
     if not any(is_plain(norm, kind) for kind in (MinkowskiBatchNorm, MinkowskiSyncBatchNorm)):
         return f"the second is a {type(norm).__name__}, expected a MinkowskiBatchNorm without hooks"
     bn = norm.bn
-    if not any(is_plain(bn, kind) for kind in (nn.BatchNorm1d, nn.SyncBatchNorm, SynchronisedBatchNorm)):
+    if not is_batch_norm(bn):
         return f"the norm holds a {type(bn).__name__}, expected a BatchNorm1d without hooks"
     if bn.training or bn.running_mean is None or bn.running_var is None:
         return "the norm uses each batch's statistics, expected running ones"

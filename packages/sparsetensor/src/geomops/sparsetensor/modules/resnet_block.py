@@ -1,4 +1,4 @@
-"""Residual blocks. Each runs as one fused step, unless the difference could show: see ``_core.fused``."""
+"""Residual blocks. Each runs as one fused step, unless the difference could show: see ``_core.runs``."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import Any
 
 from torch import nn
 
+from .._core.runs import place
 from ..minkowski.convolution import MinkowskiConvolution
 from ..minkowski.normalization import MinkowskiBatchNorm
 from ..minkowski.pointwise import MinkowskiReLU
 from ..minkowski.sliding import SlidingLayer
-from ..minkowski.stages import is_relu, place
+from ..minkowski.stages import API, link
 from ..minkowski.tensor import SparseTensor
 
 __all__ = ["BasicBlock", "Bottleneck"]
@@ -82,7 +83,8 @@ def _forward(
     x: SparseTensor, layers: Sequence[tuple[nn.Module, nn.Module]], relu: nn.Module, downsample: nn.Module | None
 ) -> SparseTensor:
     residual = None
-    if is_relu(relu) and _leaves_its_input(downsample) and (run := place(x, [(*pair, True) for pair in layers])):
+    links: list[Any] = [link(*pair, relu) for pair in layers]
+    if all(links) and _leaves_its_input(downsample) and (run := place(API, x, links)):
         residual = x if downsample is None else downsample(x)
         if (result := run(residual)) is not None:
             return result

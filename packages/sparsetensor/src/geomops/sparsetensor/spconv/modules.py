@@ -9,8 +9,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from .._core.runs import place
 from .base import SparseModule
-from .stages import is_convolution, place_first
+from .stages import API, link_at
 from .tensor import SparseConvTensor
 
 __all__ = [
@@ -128,13 +129,12 @@ class SparseSequential(SparseModule):
         modules: list[Any] = list(self._modules.values())
         at = 0
         while at < len(modules):
+            link, end = link_at(modules, at)
+            run = place(API, input, [link]) if link else None
+            if run and (output := run()) is not None:
+                input, at = output, end
+                continue
             module = modules[at]
-            if is_convolution(module):
-                run, end = place_first(input, modules, at)
-                output = None if run is None else run()
-                if output is not None:
-                    input, at = output, end
-                    continue
             input = module(input) if is_spconv_module(module) else _on_features(module, input)
             at += 1
         return input

@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "_core": {"_runtime", "engine"},
     "minkowski": BELOW,
     "spconv": BELOW,
-    "fusion": {*BELOW, "minkowski", "modules", "spconv"},
+    "fusion": {*BELOW, "MinkowskiFunctional", "minkowski", "modules", "spconv"},
 }
 
 

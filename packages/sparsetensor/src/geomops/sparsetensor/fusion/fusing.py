@@ -86,10 +86,13 @@ def _runs_own_forward(module: nn.Module) -> bool:
     return not has_hooks(module) and isinstance(vars(module).get("forward"), FusedForward | None)
 
 
-def _proven_trace(module: nn.Module, kinds: Sequence[type], names: Sequence[str]) -> Trace:
+def _analyse(module: nn.Module, kinds: Sequence[type], names: Sequence[str]) -> tuple[Trace, Matcher | None]:
+    """A trace and its runs, or None if the trace has a `reason` why it does not hold."""
     trace = Trace(module, kinds, names, _runs_own_forward)
-    trace.reason = trace.reason or hidden_branch(trace)
-    return trace
+    matcher = None if trace.reason else Matcher(trace)
+    if matcher and matcher.chains:
+        trace.reason = hidden_branch(trace)
+    return trace, None if trace.reason else matcher
 
 
 class _Variant(NamedTuple):
@@ -142,8 +145,7 @@ class FusedForward:
 
     @eager
     def _add_variant(self, kinds: tuple[type, ...], names: tuple[str, ...]) -> None:
-        trace = _proven_trace(self._module, kinds, names)
-        matcher = None if trace.reason else Matcher(trace)
+        trace, matcher = _analyse(self._module, kinds, names)
         program = matcher.program() if matcher and matcher.chains else None
         self._variants.append(_Variant((kinds, names), list(trace.guards.values()), trace.matrix_inputs, program))
 
@@ -161,7 +163,7 @@ def _account(module: nn.Module, parts: set[int]) -> Iterator[str]:
     if not isinstance(vars(module).get("forward"), FusedForward | None):
         yield "left, because its forward was replaced"
         return
-    trace = _proven_trace(module, _usual_kinds(module), ())
+    trace, matcher = _analyse(module, _usual_kinds(module), ())
     names = {id(each): name for name, each in module.named_modules()}
 
     def named(step: Step) -> str:
@@ -171,11 +173,10 @@ def _account(module: nn.Module, parts: set[int]) -> Iterator[str]:
         if step.known is UNKNOWN and isinstance(step.function, tuple(LAYERS)):
             why = "is a subclass" if type(step.function) not in LAYERS else "has a hook, or holds something unusual"
             yield f"left {named(step)}, because it {why}"
-    if trace.reason:
+    if matcher is None:
         yield f"left, because {trace.reason}"
         return
     parts.update(trace.followed_modules())
-    matcher = Matcher(trace)
     for chain in matcher.chains:
         unusual = [names.get(id(link.norm)) for link in chain.links if link.norm and _is_unusual(link.norm)]
         operations = ", ".join(map(named, matcher.operations(chain)))

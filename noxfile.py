@@ -28,7 +28,12 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".nox" / "env"
 PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/pyproject.toml"))
 COMPILED = [name for name in PACKAGES if (ROOT / "packages" / name / "csrc").is_dir()]  # the rest are pure Python
-NEEDS = {"minkowskiengine": ["sparsetensor"]}
+NEEDS = {
+    "minkowskiengine": ["sparsetensor"],
+    "spatial_correlation_sampler": ["correlation"],
+    "spconv": ["sparsetensor"],
+    "torch_scatter": ["scatter"],
+}
 
 TORCH_FOR_CPU, TORCH_FOR_GPU = "torch==2.13.0", "torch==2.11.0"  # the version tested on each
 TORCH_RANGE = ["torch==2.6.0", TORCH_FOR_CPU]  # the oldest and the newest that are supported
@@ -36,6 +41,7 @@ OLDEST_DRIVER = 580  # that torch, and this compiler, are CUDA 13
 COMPILER = "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]==13.0.2"
 BUILD_TOOLS = ["setuptools>=77", "pybind11>=2.13", "ninja>=1.11", "build"]
 TEST_TOOLS = ["pytest>=8", "pytest-xdist"]
+TEST_LIBRARIES = {"scatter": ["onnx", "onnxruntime", "onnxscript"], "torch_scatter": ["torch-geometric"]}
 EXAMPLE_LIBRARIES = ["charset-normalizer", "laspy[lazrs]", "matplotlib", "plyfile", "pypcd4", "tqdm"]
 LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5", "nox"]
 
@@ -66,6 +72,11 @@ def with_needs(packages: list[str]) -> list[str]:
     return list(dict.fromkeys(each for name in packages for each in [*NEEDS.get(name, []), name]))
 
 
+def libraries_for(names: list[str]) -> list[str]:
+    """What only the tests of these packages import."""
+    return [library for name in names for library in TEST_LIBRARIES.get(name, [])]
+
+
 @dataclass
 class Environment:
     """A virtual environment, with the variables that builds in it need."""
@@ -90,7 +101,8 @@ class Environment:
     def install(self, packages: list[str]) -> None:
         for number, package in enumerate(needed := with_needs(packages), 1):
             editable = ["--no-build-isolation", "--no-deps", "--editable", str(ROOT / "packages" / package)]
-            label = f"Building geomops-{package} ({number} of {len(needed)}): a minute or more, the first time only"
+            label = f"Building geomops-{package} ({number} of {len(needed)})"
+            label += ": a minute or more, the first time only" if package in COMPILED else ""
             self.python("-m", "pip", "install", "--quiet", *editable, label=label)
 
     def build(self, packages: list[str], folder: str, *options: str) -> None:
@@ -184,7 +196,7 @@ def tests(session: nox.Session) -> None:
     folders |= {name: f"{name}/tests" for name in ("shared_cuda", "shared_python", "examples", "benchmarks")}
     chosen, options = split_arguments(session, list(folders))
     chosen = chosen or list(folders)
-    environment = prepare(session, *TEST_TOOLS, *EXAMPLE_LIBRARIES)
+    environment = prepare(session, *TEST_TOOLS, *EXAMPLE_LIBRARIES, *libraries_for(chosen))
     environment.install([name for name in PACKAGES if {name, "examples", "benchmarks"} & set(chosen)])
     environment.pytest(*(folders[name] for name in chosen), *options)
 
@@ -207,7 +219,7 @@ def compatibility(session: nox.Session) -> None:
         for torch in TORCH_RANGE:
             environment = Environment(session, builder.variables, ROOT / ".nox" / torch.replace("==", "-"))
             environment.create()
-            environment.require(torch, "numpy", *TEST_TOOLS)
+            environment.require(torch, "numpy", *TEST_TOOLS, *libraries_for(chosen or PACKAGES))
             wheels = sorted(Path(folder).glob("*.whl"))
             environment.python("-m", "pip", "install", "--quiet", "--no-deps", "--force-reinstall", *wheels)
             environment.pytest(*(f"packages/{name}/tests" for name in chosen or PACKAGES), *options)
@@ -316,11 +328,12 @@ def build(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time the packages beside plain PyTorch: -- [PACKAGE ...] [--data FOLDER] [--help]."""
-    chosen, options = split_arguments(session, COMPILED)
-    if len(chosen or COMPILED) > 1 and any(option.startswith("--json") for option in options):
+    timed = [name for name in PACKAGES if (ROOT / "benchmarks" / f"bench_{name}.py").exists()]
+    chosen, options = split_arguments(session, timed)
+    if len(chosen or timed) > 1 and any(option.startswith("--json") for option in options):
         session.error("--json holds one package's figures: name one, as in `nox -s bench -- scatter --json FILE`")
     environment = prepare(session)
-    environment.install(chosen or COMPILED)
+    environment.install(chosen or timed)
     session.chdir(session.invoked_from)
-    for package in chosen or COMPILED:
+    for package in chosen or timed:
         environment.python(ROOT / "benchmarks" / f"bench_{package}.py", *options)

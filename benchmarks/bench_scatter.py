@@ -15,6 +15,7 @@ from timer import BLOCK_SECONDS, Bench, Op, Recorded, main
 from torch import Tensor
 from workloads import LIDAR_RANGE, PILLAR, SCATTER, VOXEL, Size, lidar_point_coors, lidar_sweep
 
+from geomops import scatter
 from geomops.scatter import DynamicScatter, Voxelization, dynamic_scatter, scatter_max, scatter_sum, voxelization
 
 RECORDED = {  # original, best other, floor, target
@@ -30,6 +31,7 @@ RECORDED = {  # original, best other, floor, target
     "scatter_max": Recorded((685, 867), (465, 1473), (89, 165), (210, 340)),
 }
 HARD = {"hard pillars": (PILLAR, 32, 40_000), "hard voxels": (VOXEL, 5, 150_000)}  # size, max_points, max_voxels
+BYTES_PER_MICROSECOND = 3e6  # an H100's memory
 WIDTHS = (1, 3, 4, 16, 24, 32, 64, 131, 256)
 
 
@@ -40,6 +42,32 @@ def plain_sum(src: Tensor, index: Tensor, size: int) -> Tensor:
 def plain_reduce(src: Tensor, index: Tensor, size: int, how: str) -> Tensor:
     out, reduce = src.new_zeros(size, src.shape[1]), "amax" if how == "max" else how
     return out.scatter_reduce_(0, index[:, None].expand_as(src), src, reduce, include_self=False)
+
+
+def plain_gather(src: Tensor, index: Tensor) -> Tensor:
+    return src.index_select(0, index)
+
+
+def plain_segments(src: Tensor, indptr: Tensor, how: str) -> Tensor:
+    return torch.segment_reduce(src, how, offsets=indptr, unsafe=True)
+
+
+def plain_repeat(src: Tensor, indptr: Tensor) -> Tensor:
+    return src.repeat_interleave(indptr.diff(), 0)
+
+
+def plain_statistic(src: Tensor, index: Tensor, size: int, name: str) -> Tensor:
+    if name == "std":
+        counts = plain_sum(torch.ones_like(src[:, :1]), index, size)
+        distances = src - plain_gather(plain_sum(src, index, size) / counts.clamp(min=1), index)
+        return (plain_sum(distances**2, index, size) / (counts - 1).clamp(min=1)).sqrt()
+    peaks = plain_reduce(src.detach(), index, size, "max")
+    shifted = src - plain_gather(peaks, index)
+    powers = shifted.exp()
+    totals = plain_sum(powers, index, size)
+    if name == "softmax":
+        return powers / plain_gather(totals, index)
+    return peaks + totals.log() if name == "logsumexp" else shifted - plain_gather(totals.log(), index)
 
 
 def plain_pool(feats: Tensor, coors: Tensor, how: str) -> tuple[Tensor, Tensor]:
@@ -106,6 +134,39 @@ def targets(bench: Bench) -> None:
             bench.compare(case, partial(op, index=index, dim=0, dim_size=count), plain, [src], RECORDED[case])
 
 
+def _floor(rows: int, groups: int, row_passes: tuple[int, int], group_passes: tuple[int, int]) -> Recorded:
+    """The time to move 64 float32 channels of each row and each group so many times, forward and in all."""
+    moved = [
+        256 * (rows * by_row + groups * by_group) for by_row, by_group in zip(row_passes, group_passes, strict=True)
+    ]
+    return Recorded(floor=tuple(each / BYTES_PER_MICROSECOND for each in moved))
+
+
+def segments(bench: Bench) -> None:
+    """Sorted reductions, gathers and statistics of the pillars of four sweeps, at 64 channels."""
+    shuffled, count = _pillar_index(bench, 4 if bench.device.type == "cuda" else 1)
+    index, rows = shuffled.sort().values, len(shuffled)
+    indptr = torch.searchsorted(index, torch.arange(count + 1, device=bench.device))
+    src, pooled = torch.randn(rows, 64, device=bench.device), torch.randn(count, 64, device=bench.device)
+    once = _floor(rows, count, (1, 2), (1, 2))
+    for how in ("sum", "mean", "max"):
+        ours: Op = partial(scatter.segment_coo, index=index, dim_size=count, reduce=how)
+        by_index = partial(plain_sum) if how == "sum" else partial(plain_reduce, how=how)
+        bench.compare(f"segment_coo {how}", ours, partial(by_index, index=index, size=count), [src], once)
+        ours = partial(scatter.segment_csr, indptr=indptr, reduce=how)
+        bench.compare(f"segment_csr {how}", ours, partial(plain_segments, indptr=indptr, how=how), [src], once)
+    for case, ours, plain in [
+        ("gather_coo", partial(scatter.gather_coo, index=index), partial(plain_gather, index=index)),
+        ("gather_csr", partial(scatter.gather_csr, indptr=indptr), partial(plain_repeat, indptr=indptr)),
+    ]:
+        bench.compare(case, ours, plain, [pooled], once)
+    for name in ("softmax", "log_softmax", "logsumexp", "std"):
+        floor = _floor(rows, count, *((2, 5), (0, 0)) if "softmax" in name else ((1, 3), (1, 2)))
+        ours = partial(getattr(scatter, f"scatter_{name}"), index=shuffled, dim=0, dim_size=count)
+        plain = partial(plain_statistic, index=shuffled, size=count, name=name)
+        bench.compare(f"scatter_{name}", ours, plain, [src], floor)
+
+
 def widths(bench: Bench) -> None:
     """scatter_sum beside scatter_add_. On a GPU it should never be more than 10% or 20 microseconds behind."""
     large = _pillar_index(bench, 4) if bench.device.type == "cuda" else _random_index(bench, 50_000)
@@ -148,4 +209,4 @@ def cpu(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, gpu=[targets, widths, growth], cpu=[cpu, widths, growth])
+    main(__doc__, gpu=[targets, segments, widths, growth], cpu=[cpu, segments, widths, growth])

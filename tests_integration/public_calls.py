@@ -89,6 +89,10 @@ def layer_call(kind, *inputs):
     return call
 
 
+def along_the_index(function, src, index, dim_size):
+    return function(src, index, index.dim() - 1, dim_size=dim_size)
+
+
 def add_scatter():
     by_index = {"src": floats(12, 4), "index": integers(0, 5, 12), "dim": 0, "dim_size": 6}
     by_range = {"src": floats(12, 4), "indptr": torch.tensor([1, 4, 4, 11])}
@@ -98,6 +102,19 @@ def add_scatter():
         add(f"scatter.segment_{how}_csr", None, partial(scatter_reference.segment_csr, reduce=how), **by_range)
     for name in ("scatter_min", "scatter_max", "scatter_softmax", "segment_min_csr", "segment_max_csr"):
         add(f"scatter.{name}", None, getattr(scatter_reference, name), **(by_range if "csr" in name else by_index))
+    by_row = {"src": floats(12, 4), "index": integers(0, 5, 12).sort().values, "dim_size": 6}
+    for how in ("sum", "add", "mean"):
+        add(f"scatter.segment_{how}_coo", None, partial(scatter_reference.segment_coo, reduce=how), **by_row)
+    for how in ("min", "max"):
+        extreme = getattr(scatter_reference, f"scatter_{how}")
+        add(f"scatter.segment_{how}_coo", None, partial(along_the_index, extreme), **by_row)
+    add("scatter.segment_coo", None, scatter_reference.segment_coo, **by_row, reduce="max")
+    for name in ("scatter_std", "scatter_logsumexp", "scatter_log_softmax"):
+        add(f"scatter.{name}", None, getattr(scatter_reference, name), **by_index)
+    add("scatter.gather_coo", None, scatter_reference.gather_coo, src=floats(5, 4), index=by_row["index"])
+    spread = {"src": floats(3, 4), "indptr": by_range["indptr"], "out": floats(12, 4)}
+    add("scatter.gather_csr", None, scatter_reference.gather_csr, **spread)
+    add("scatter.broadcast", src=floats(12), other=integers(0, 5, 12, 4), dim=0)
     into = {"src": floats(3, 9), "index": integers(0, 5, 3, 9), "out": floats(3, 5), "reduce": "mean"}
     add("scatter.scatter", None, scatter_reference.scatter, **into)
     add("scatter.segment_csr", None, scatter_reference.segment_csr, **by_range, out=floats(3, 4), reduce="max")

@@ -14,6 +14,13 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = sorted(file.parent.name for file in ROOT.glob("packages/*/csrc"))
+# The package that each one needs, and the modules that it offers.
+IMPORT_NAMES = {
+    "minkowskiengine": ["sparsetensor", "MinkowskiEngine"],
+    "spatial_correlation_sampler": ["correlation", "spatial_correlation_sampler"],
+    "spconv": ["sparsetensor", "spconv.pytorch", "cumm.tensorview"],
+    "torch_scatter": ["scatter", "torch_scatter"],
+}
 
 # Packaging is the subject here, so the builds are the quickest ones: for the CPU, and not optimised.
 QUICK = {"GEOMOPS_CUDA": "0", "CXXFLAGS": "-O0", "CUDA_VISIBLE_DEVICES": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
@@ -34,10 +41,10 @@ sys.exit(pytest.main([tests, "-k", "vectors", "-q", "-p", "no:cacheprovider"]))
 """
 
 RUN_IMPORT_NAME = """\
-import sys, pytest, MinkowskiEngine, geomops.sparsetensor
+import glob, importlib, sys, pytest
 _, target, tests = sys.argv[1:]
-assert MinkowskiEngine.__file__.startswith(target) and geomops.sparsetensor.__file__.startswith(target)
-sys.exit(pytest.main([tests, "-q", "-p", "no:cacheprovider"]))
+assert all(importlib.import_module(module).__file__.startswith(target) for module in {modules})
+sys.exit(pytest.main([*glob.glob(f"{{tests}}/test_*import_name.py"), "-q", "-p", "no:cacheprovider"]))
 """
 
 
@@ -183,30 +190,37 @@ def test_runs_when_installed_from_a_zip(editable, sources, git_url, install_and_
         install_and_run("spc", project)
 
 
+def test_every_package_is_here():
+    assert {file.parent.name for file in ROOT.glob("packages/*/pyproject.toml")} == {*PACKAGES, *IMPORT_NAMES}
+
+
 def test_every_package_has_the_licence():
     licences = {file.with_name("LICENSE").read_text() for file in ROOT.glob("packages/*/pyproject.toml")}
     assert licences == {(ROOT / "LICENSE").read_text()}
 
 
-def test_the_import_name_is_pure_python_and_needs_only_sparsetensor(distributions):
-    wheel = distributions("minkowskiengine")[1]
+@pytest.mark.parametrize("name", IMPORT_NAMES)
+def test_an_import_name_is_pure_python_and_needs_only_its_package(name, distributions):
+    wheel, source = distributions(name)[1], ROOT / "packages" / name / "src"
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-        fields = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
+        fields = archive.read(next(each for each in names if each.endswith("/METADATA"))).decode()
+    assert wheel.name.startswith(f"geomops_{name}-")
     assert wheel.name.endswith("-py3-none-any.whl")
-    bare = {file.name for file in ROOT.glob("packages/minkowskiengine/src/*.py")}
-    assert {name for name in names if ".dist-info/" not in name} == {
-        "MinkowskiEngine/__init__.py",
-        "MinkowskiEngine/py.typed",
-        *bare,
+    assert {each for each in names if ".dist-info/" not in each} == {
+        *(str(file.relative_to(source)) for file in source.rglob("*.py")),
+        *(str(file.relative_to(source)) for file in source.glob("*/py.typed")),
     }
-    assert any(name.endswith("/licenses/LICENSE") for name in names)
-    assert [line for line in fields.splitlines() if "Requires-Dist" in line] == [
-        "Requires-Dist: geomops-sparsetensor>=0.2"
-    ]
+    assert any(each.endswith("/licenses/LICENSE") for each in names)
+    (requirement,) = (line for line in fields.splitlines() if "Requires-Dist" in line)
+    assert requirement.startswith(f"Requires-Dist: geomops-{IMPORT_NAMES[name][0]}>=")
 
 
 @pytest.mark.parametrize("origin", ["sdist", "git"])
-def test_the_import_name_runs_when_installed(origin, distributions, git_url, install_and_run):
-    origins = {"sdist": distributions("minkowskiengine")[1], "git": f"{git_url}#subdirectory=packages/minkowskiengine"}
-    install_and_run("minkowskiengine", distributions("sparsetensor")[1], origins[origin], script=RUN_IMPORT_NAME)
+@pytest.mark.parametrize("name", IMPORT_NAMES)
+def test_an_import_name_runs_when_installed(name, origin, distributions, git_url, install_and_run):
+    """Beside the wheel that the tests above have built, so that nothing is compiled again."""
+    needed, *modules = IMPORT_NAMES[name]
+    origins = {"sdist": distributions(name)[1], "git": f"{git_url}#subdirectory=packages/{name}"}
+    script = RUN_IMPORT_NAME.format(modules=[*modules, f"geomops.{needed}"])
+    install_and_run(name, distributions(needed)[1], origins[origin], script=script)

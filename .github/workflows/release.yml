@@ -100,7 +100,12 @@ jobs:
         run: |
           pip install torch --index-url https://download.pytorch.org/whl/cpu
           pip install numpy pytest pytest-xdist
-          if [ "$PACKAGE" = minkowskiengine ]; then pip install ./packages/sparsetensor; fi
+          case "$PACKAGE" in
+            minkowskiengine | spconv) pip install ./packages/sparsetensor ;;
+            scatter) pip install onnx onnxruntime onnxscript ;;
+            spatial_correlation_sampler) pip install ./packages/correlation ;;
+            torch_scatter) pip install ./packages/scatter torch-geometric ;;
+          esac
           pip install --no-index --no-deps --only-binary :all: --find-links dist "geomops-$PACKAGE"
           OMP_WAIT_POLICY=PASSIVE python -m pytest --numprocesses=auto "packages/$PACKAGE/tests"
       - run: gh release create "$GITHUB_REF_NAME" dist/* --draft --verify-tag --generate-notes

@@ -47,6 +47,7 @@ ARGUMENTS = {
         None,
         True,
     ),
+    "edge_sum": lambda edges: (rows(edges), edges, TO_SECOND),
     "edge_dots": lambda edges: (rows(edges), rows(edges), edges, TO_BOTH),
 }
 

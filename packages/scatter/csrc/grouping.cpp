@@ -3,6 +3,7 @@
 #include "geomops/core/map_rows.h"
 #include "geomops/group/by_index.h"
 #include "geomops/group/by_rows.h"
+#include "sort_index.h"
 
 namespace geomops::scatter {
 namespace {
@@ -64,6 +65,14 @@ struct FlattenIndex {
   }
 };
 
+template <typename Backend>
+Segments lay_out(const Backend& on, int rows, const IndexSlots& index, const Layout& layout) {
+  sort_index(on, rows, index, layout.slots);
+  const geomops::detail::FindStarts find{layout.slots, rows, index.groups, layout.starts};
+  parallel_for(on, find.items(), find);
+  return {layout.slots, layout.starts, rows, index.groups};
+}
+
 }  // namespace
 
 template <typename Backend>
@@ -89,8 +98,7 @@ Tensor Grouping<Backend>::group_index(const Backend& on, const Tensor& index, in
   require_axes(index, "index", 1);
   const int rows = checked_count(index.rows(), "rows"), groups = checked_count(size, "groups");
   Tensor layout = empty(on, Dtype::int32, {Layout::length(rows, groups)});
-  const Layout parts(layout.as<int>(), rows);
-  group_by_index(on, rows, groups, IndexSlots{index.indices("index"), groups}, parts.slots, parts.starts);
+  lay_out(on, rows, {index.indices("index"), groups}, {layout.as<int>(), rows});
   return layout;
 }
 
@@ -132,8 +140,7 @@ SortedGroups Grouping<Backend>::sorted(const Backend& on, const GroupsArgument& 
   const int rows = argument.rows, groups = argument.groups;
   if (!argument.is_raw()) return {{argument.layout().slots, argument.layout().starts, rows, groups}, {}};
   Scratch<int> memory(on, Layout::length(rows, groups));
-  const Layout parts(memory.data(), rows);
-  const Segments segments = group_by_index(on, rows, groups, argument.raw_slots(), parts.slots, parts.starts);
+  const Segments segments = lay_out(on, rows, argument.raw_slots(), {memory.data(), rows});
   return {segments, std::move(memory)};
 }
 

@@ -1,5 +1,5 @@
-// How rows are grouped. An op takes its groups as one tensor: a raw int64 index, which it sorts if it must, or
-// an int32 layout made here, which is sorted already.
+// How rows are grouped. An op takes its groups as one tensor: a raw index with an entry for each row, which it
+// sorts if it must, or an int32 layout made here, which is longer and sorted already.
 #pragma once
 
 #include <tuple>
@@ -11,7 +11,7 @@
 
 namespace geomops::scatter {
 
-// A layout is the sorted slots, then the start of each group and the end of the last. _groups.py reads it too.
+// A layout is the sorted slots, then the start of each group and the end of the last. groups.py reads it too.
 struct Layout {
   Slot* slots;
   int* starts;
@@ -26,9 +26,10 @@ struct IndexSlots {
   Indices index;
   int groups;
 
-  GEOMOPS_HD Slot operator()(int64_t row) const {
-    return {static_cast<uint32_t>(checked_index(index(row), groups, "index", row)), static_cast<int>(row)};
+  GEOMOPS_HD Slot slot(int64_t value, int64_t row) const {
+    return {static_cast<uint32_t>(checked_index(value, groups, "index", row)), static_cast<int>(row)};
   }
+  GEOMOPS_HD Slot operator()(int64_t row) const { return slot(index(row), row); }
 };
 
 // Every row's slot, in the order best for sending groups' values to their rows: by group if they are sorted, which
@@ -51,14 +52,14 @@ class GroupsArgument {
         groups(checked_count(size.value_or(tensor.rows() - Layout::length(rows, 0)), "groups")),
         tensor_(tensor) {
     if (is_raw()) {
-      require_like(tensor, "index", Dtype::int64, {rows});
+      require_like(tensor, "index", tensor.dtype == Dtype::int32 ? Dtype::int32 : Dtype::int64, {rows});
     } else {
       require_like(tensor, "the layout of the groups", Dtype::int32, {Layout::length(rows, groups)});
       require(tensor.strides[0] == 1, "the layout of the groups is not contiguous");
     }
   }
 
-  bool is_raw() const { return tensor_.dtype == Dtype::int64; }
+  bool is_raw() const { return tensor_.dtype == Dtype::int64 || tensor_.rows() == rows; }
   IndexSlots raw_slots() const { return {tensor_.indices("index"), groups}; }
   Layout layout() const { return {tensor_.as<int>(), rows}; }
   AllSlots all_slots() const { return {is_raw() ? nullptr : layout().slots, raw_slots()}; }

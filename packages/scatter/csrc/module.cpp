@@ -18,6 +18,11 @@ PYBIND11_MODULE(_native, module) {
   GEOMOPS_DEF(module, Products, product, "src", "index", "size");
   GEOMOPS_DEF(module, Softmax, softmax, "src", "index", "size");
   GEOMOPS_DEF(module, Softmax, softmax_gradient, "grad", "result", "index", "size");
+  GEOMOPS_DEF(module, Softmax, log_softmax, "src", "index", "size", "eps");
+  GEOMOPS_DEF(module, Softmax, log_sum_exp, "src", "index", "size", "eps");
+  GEOMOPS_DEF(module, Softmax, log_sum_exp_gradient, "grad", "src", "index", "base", "eps", "nan_is_absent");
+  GEOMOPS_DEF(module, Deviations, squared_distances, "src", "index", "size");
+  GEOMOPS_DEF(module, Deviations, centre, "src", "index", "scale");
   GEOMOPS_DEF(module, Voxels, find_cells, "points", "voxel_size", "coors_range");
   GEOMOPS_DEF(module, Voxels, fill_voxels, "points", "voxel_size", "coors_range", "max_points", "max_voxels");
 }

@@ -14,6 +14,9 @@ inline int checked_channels(const Tensor& values, const char* name) {
   return checked_count(values.columns(), "channels");
 }
 
+// The dtype of Wide<T>, for a floating T.
+inline Dtype wide_dtype(Dtype dtype) { return dtype == Dtype::float64 ? dtype : Dtype::float32; }
+
 template <typename Backend>
 struct Sums {
   // (initial + sum), over the group's size if `mean`.
@@ -46,6 +49,20 @@ struct Softmax {
   static Tensor softmax(const Backend& on, const Tensor& src, const Tensor& groups, int64_t size);
   static Tensor softmax_gradient(const Backend& on, const Tensor& grad, const Tensor& result, const Tensor& groups,
                                  int64_t size);
+  // Both add `eps` to the sum of exp(value - peak). Only log_sum_exp() skips NaN, and gives 0 for an empty group.
+  static Tensor log_softmax(const Backend& on, const Tensor& src, const Tensor& groups, int64_t size, double eps);
+  static Tensor log_sum_exp(const Backend& on, const Tensor& src, const Tensor& groups, int64_t size, double eps);
+  // Shares each group's `grad`, which is wide, among its rows as their softmax does, and adds `base`.
+  static Tensor log_sum_exp_gradient(const Backend& on, const Tensor& grad, const Tensor& src, const Tensor& groups,
+                                     const OptionalTensor& base, double eps, bool nan_is_absent);
+};
+
+template <typename Backend>
+struct Deviations {
+  // Each group's sum of squared distances from its mean, which is wide.
+  static Tensor squared_distances(const Backend& on, const Tensor& src, const Tensor& groups, int64_t size);
+  // Each row less its group's mean, times its group's `scale`, which is wide.
+  static Tensor centre(const Backend& on, const Tensor& src, const Tensor& groups, const Tensor& scale);
 };
 
 }  // namespace geomops::scatter

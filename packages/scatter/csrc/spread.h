@@ -29,9 +29,8 @@ struct RowOfSlot {
 
 }  // namespace detail
 
-template <typename Backend, typename T, typename Body>
-void spread(const Backend& on, const GroupsArgument& groups, const RowWidth<T>& width, const Body& body,
-            Matrix<T> out) {
+template <typename Backend, typename Width, typename Body, typename T>
+void spread(const Backend& on, const GroupsArgument& groups, const Width& width, const Body& body, Matrix<T> out) {
   const AllSlots slots = groups.all_slots();
   map_rows(on, groups.rows, width, detail::SpreadRow<Body>{slots, body}, out, detail::RowOfSlot{slots.sorted});
 }

@@ -53,7 +53,7 @@ Tensor Sums<Backend>::gather(const Backend& on, const Tensor& values, const Tens
   const Scratch<int> sizes =
       mean && by.is_raw() ? count_groups(on, by.rows, by.groups, by.raw_slots()) : Scratch<int>{};
   const int* const starts = mean && !by.is_raw() ? by.layout().starts : nullptr;
-  return dispatch_floating(values.dtype, "values", [&](auto type) {
+  return dispatch_number(values.dtype, "values", [&](auto type) {
     using T = typename decltype(type)::type;
     Tensor out = empty(on, values.dtype, values.shape.with_rows(rows));
     const Gather<T> body{values.matrix<const T>(), starts, starts ? starts + 1 : sizes.data()};

@@ -1,5 +1,6 @@
 """Inputs and comparisons for the tests of geomops.scatter."""
 
+import random
 from contextlib import contextmanager
 
 import pytest
@@ -159,12 +160,39 @@ SIZED_CALLS = {
     **{f"scatter_{how}": _by_index(how) for how in ("sum", "mean", "mul", "min", "max")},
     **{f"segment_{how}": _by_segment(how) for how in ("sum", "mean", "max")},
     "softmax": lambda src, index: geomops.scatter.scatter_softmax(src, index, 0, dim_size=16),
+    "log_softmax": lambda src, index: geomops.scatter.scatter_log_softmax(src, index, 0, 0.25, 16),
+    "logsumexp": lambda src, index: geomops.scatter.scatter_logsumexp(src, index, 0, None, 16, 0.25),
+    "std": lambda src, index: geomops.scatter.scatter_std(src, index, 0, dim_size=16),
+    "gather_coo": lambda src, index: geomops.scatter.gather_coo(src, index.int()),
     "full_index": lambda src, index: geomops.scatter.scatter_max(
         src, (index[:, None] + torch.arange(src.shape[1], device=src.device)) % 16, 0, dim_size=16
     )[0],
     "out": lambda src, index: geomops.scatter.scatter_mean(src, index, 0, out=src[:16] * 2),
 }
 CALLS = SIZED_CALLS | {f"dynamic_{how}": _by_voxel(how) for how in ("sum", "mean", "max")}
+CALLS["gather_csr"] = lambda src, index: geomops.scatter.gather_csr(src[:8], (index[:9] % 3).cumsum(0))
+
+
+def _random_problem(seed, device):
+    rng = random.Random(seed)
+    shape = [rng.choice([1, 2, 3, 5]) for _ in range(rng.randint(1, 4))]
+    dim = rng.randrange(-len(shape), len(shape))
+    index_shape = [rng.choice([size, size, 1]) for size in shape[: rng.randint(1, len(shape))]]
+    if len(index_shape) == 1:
+        index_shape = [rng.choice([shape[dim], shape[dim], 1])]
+    return shape, dim, torch.randint(4, index_shape, device=device, dtype=rng.choice([torch.int32, torch.int64]))
+
+
+@pytest.fixture
+def random_problem(device):
+    """From a seed: the shape of a source, an axis, and an index below 4 of one of the shapes that broadcast to it."""
+    return lambda seed: _random_problem(seed, device)
+
+
+@pytest.fixture
+def uneven_index(device):
+    """300 rows in 40 groups, of which one is large and some are empty."""
+    return torch.randint(-20, 20, [300], device=device).clamp(min=0) * 2
 
 
 @pytest.fixture(params=SIZED_CALLS)

@@ -5,7 +5,22 @@ from math import inf, nan
 import pytest
 import torch
 
-from geomops.scatter import Groups, dynamic_scatter, scatter, scatter_softmax, scatter_sum, segment_csr, voxelization
+from geomops.scatter import (
+    Groups,
+    broadcast,
+    dynamic_scatter,
+    gather_coo,
+    gather_csr,
+    scatter,
+    scatter_log_softmax,
+    scatter_logsumexp,
+    scatter_softmax,
+    scatter_std,
+    scatter_sum,
+    segment_coo,
+    segment_csr,
+    voxelization,
+)
 
 UNIT = [1, 1, 1], [0, 0, 0, 4, 4, 4]
 
@@ -62,7 +77,7 @@ REFUSALS = {
     "max_voxels_negative": (ValueError, "max_voxels", voxelization, floats(5, 4), *UNIT, 5, -2),
     "unknown_reduction": (ValueError, "median", scatter, floats(2), longs(2), 0, None, None, "median"),
     "src_list": (TypeError, "src", scatter, [1.0], longs(1)),
-    "src_complex": (ValueError, "src.*complex", scatter, floats(2).cfloat(), longs(2)),
+    "max_of_complex": (ValueError, "src.*complex", scatter, floats(2).cfloat(), longs(2), 0, None, None, "max"),
     "index_list": (TypeError, "index", scatter, floats(1), [0]),
     "index_float": (ValueError, "index.*float32.*int64", scatter, floats(2), floats(2)),
     "index_too_long": (ValueError, "index", scatter, floats(2, 4), longs(3), 0),
@@ -88,6 +103,20 @@ REFUSALS = {
     "indptr_leading_axis": (ValueError, "indptr", segment_csr, floats(2, 5), longs(3, 2)),
     "segment_out_shape": (ValueError, "out", segment_csr, floats(4), longs(2), floats(3)),
     "segment_out_dtype": (ValueError, "out", segment_csr, floats(4), longs(2), longs(1)),
+    "coo_product": (ValueError, "mul", segment_coo, floats(2), longs(2), None, None, "mul"),
+    "coo_scalar_index": (ValueError, "index", segment_coo, floats(2), longs()),
+    "coo_extra_axis": (ValueError, "index", segment_coo, floats(2), longs(1, 2)),
+    "gather_coo_leading_axis": (ValueError, "index", gather_coo, floats(2, 5), longs(3, 2)),
+    "gather_coo_out_shape": (ValueError, "out", gather_coo, floats(2), longs(3), floats(4)),
+    "gather_csr_offsets": (ValueError, "indptr.*3 offsets", gather_csr, floats(2), longs(2)),
+    "gather_csr_no_offsets": (ValueError, "indptr", gather_csr, floats(2), longs(0)),
+    "gather_csr_out_dtype": (ValueError, "out", gather_csr, floats(2), longs(3), longs(4)),
+    "logsumexp_integer": (ValueError, "src.*int64", scatter_logsumexp, longs(2), longs(2)),
+    "log_softmax_integer": (ValueError, "src.*int64", scatter_log_softmax, longs(2), longs(2)),
+    "eps_negative": (ValueError, "eps", scatter_log_softmax, floats(2), longs(2), 0, -1.0),
+    "eps_none": (TypeError, "eps", scatter_log_softmax, floats(2), longs(2), 0, None),
+    "std_integer_out": (ValueError, "out.*float32", scatter_std, longs(2), longs(2), 0, longs(1)),
+    "broadcast_shape": (ValueError, "src.*other", broadcast, longs(3), floats(2, 4), 0),
     "keys_float": (ValueError, "keys.*float32", Groups, floats(2, 3)),
     "keys_3d": (ValueError, "keys", Groups, longs(2, 3, 1)),
     "keys_list": (TypeError, "keys", Groups, [0, 1]),
@@ -175,8 +204,12 @@ def test_bad_indices_elsewhere(index, dim_size):
     index = torch.tensor(index)
     with pytest.raises(IndexError, match="index"):
         scatter(floats(2), index, dim_size=dim_size)
-    with pytest.raises(IndexError, match="index"):
-        scatter_softmax(floats(2), index, dim_size=dim_size)
+    for function in (scatter_softmax, scatter_log_softmax, scatter_logsumexp, scatter_std, segment_coo):
+        with pytest.raises(IndexError, match="index"):
+            function(floats(2), index, dim_size=dim_size)
+    for how in ("sum", "mean", "mul"):
+        with pytest.raises(IndexError, match="index"):
+            scatter(floats(2).cfloat(), index, dim_size=dim_size, reduce=how)
     with pytest.raises(IndexError, match=r"keys|index"):
         Groups(index, dim_size)
 
@@ -190,6 +223,18 @@ def test_a_bad_indptr_leaves_out_untouched(how, indptr):
     assert out.eq(0.5).all()
     with pytest.raises((IndexError, ValueError), match="indptr"):
         segment_csr(floats(3, 4), torch.tensor([[0, 1, 2], indptr, [2, 3, 4]]), reduce=how)
+
+
+@pytest.mark.parametrize("bad", [-1, 2, 2**32])
+def test_a_gather_outside_its_source_leaves_out_untouched(bad):
+    out = torch.full([2, 2], 0.5)
+    with pytest.raises(IndexError, match="index"):
+        gather_coo(floats(2, 2), torch.tensor([0, bad]), out)
+    with pytest.raises(IndexError, match="index"):
+        gather_coo(floats(2, 2), torch.tensor([[0, bad], [0, 1]]), out)
+    with pytest.raises((IndexError, ValueError), match="indptr"):
+        gather_csr(floats(2, 2), torch.tensor([0, bad, 1]), out)
+    assert out.eq(0.5).all()
 
 
 @pytest.mark.usefixtures("cuda")

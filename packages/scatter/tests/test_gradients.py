@@ -95,10 +95,17 @@ def test_editing_the_index_before_backward_is_harmless_or_refused(call, device, 
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
-def test_forward_mode_is_refused(call, mode, device, example):
-    src, index = example(device)
-    with mode(), forward_ad.dual_level(), pytest.raises(RuntimeError, match=r"forward.mode"):
-        call(forward_ad.make_dual(src, torch.ones_like(src)), index)
+def test_forward_mode_is_right_or_refused(call, mode, device, example):
+    src, index = example(device, dtype=torch.float64)
+    expected = torch.autograd.functional.jvp(lambda src: call(src, index), src, src.cos())[1]
+    with mode(), forward_ad.dual_level():
+        try:
+            outcome = forward_ad.unpack_dual(call(forward_ad.make_dual(src, src.cos()), index)).tangent.allclose(
+                expected
+            )
+        except RuntimeError as error:
+            outcome = "no forward-mode derivative" in str(error)
+    assert outcome
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

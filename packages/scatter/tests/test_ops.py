@@ -1,5 +1,7 @@
 """The registered ops keep PyTorch's contract, and are safe to call directly."""
 
+import re
+
 import pytest
 import torch
 
@@ -37,6 +39,11 @@ ARGUMENTS = {
     "product": lambda index: (floats(index, 12), index, 5),
     "softmax": lambda index: (floats(index, 12), layout(index), 5),
     "softmax_gradient": lambda index: (floats(index, 12), floats(index, 12), layout(index), 5),
+    "log_softmax": lambda index: (floats(index, 12), layout(index), 5, 0.5),
+    "log_sum_exp": lambda index: (floats(index, 12), index.int(), 5, 0.5),
+    "log_sum_exp_gradient": lambda index: (floats(index, 5), floats(index, 12), index, floats(index, 12), 0.5, True),
+    "squared_distances": lambda index: (floats(index, 12), layout(index), 5),
+    "centre": lambda index: (floats(index, 12), index, floats(index, 5)),
     "find_cells": lambda index: (floats(index, 12), *GRID),
     "fill_voxels": lambda index: (floats(index, 12), *GRID, 2, 5),
 }
@@ -54,7 +61,7 @@ def test_opcheck(case, device):
     assert set(outcome.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("case", [case for case in ARGUMENTS if case.startswith(("group_sum", "ext", "pro", "soft"))])
+@pytest.mark.parametrize("case", [case for case in ARGUMENTS if re.match("group_sum|ext|pro|.*soft|squ|cen", case)])
 def test_a_source_longer_than_its_groups_is_refused(case, device):
     index = torch.randint(5, [12], device=device)
     _, *others = ARGUMENTS[case](index)

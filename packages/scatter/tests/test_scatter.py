@@ -1,6 +1,5 @@
 """Reductions by an index in any order."""
 
-import random
 from math import inf, nan
 
 import pytest
@@ -36,13 +35,8 @@ def softmax(index, dim=0, dim_size=None):
     return lambda ops, src: ops.scatter_softmax(src, index, dim, dim_size)
 
 
-def uneven_index(device):
-    """300 rows in 40 groups, of which one is large and some are empty."""
-    return torch.randint(-20, 20, [300], device=device).clamp(min=0) * 2
-
-
-def test_dtypes_and_widths(how, float_dtype, width, device, values, agree):
-    agree(reduction(how, uneven_index(device)), values(300, width, how=how, dtype=float_dtype))
+def test_dtypes_and_widths(how, float_dtype, width, uneven_index, values, agree):
+    agree(reduction(how, uneven_index), values(300, width, how=how, dtype=float_dtype))
 
 
 @pytest.mark.parametrize("columns", [1, 8])
@@ -77,13 +71,13 @@ def test_strides_of_a_full_index(how, layout, device, values, agree):
     agree(reduction(how, layout(index)), layout(values(40, 8, how=how)), grad_layout=layout)
 
 
-def test_strides_of_out(how, layout, device, values, agree):
+def test_strides_of_out(how, layout, device, uneven_index, values, agree):
     old = values(40, 8, how=how)
     if 0 in layout(old).stride():
         with pytest.raises(RuntimeError, match="more than one element"):
             scatter(old, torch.arange(40, device=device), 0, layout(old), reduce=how)
         return
-    index = uneven_index(device)
+    index = uneven_index
 
     def call(ops, src, old):
         return ops.scatter(src, index, 0, layout(old.detach().clone()).copy_(old), reduce=how)
@@ -91,26 +85,15 @@ def test_strides_of_out(how, layout, device, values, agree):
     agree(call, values(300, 8, how=how), old)
 
 
-def random_problem(seed, device):
-    """The shape of a source, an axis, and an index of one of the shapes that broadcast to it."""
-    rng = random.Random(seed)
-    shape = [rng.choice([1, 2, 3, 5]) for _ in range(rng.randint(1, 4))]
-    dim = rng.randrange(-len(shape), len(shape))
-    index_shape = [rng.choice([size, size, 1]) for size in shape[: rng.randint(1, len(shape))]]
-    if len(index_shape) == 1:
-        index_shape = [rng.choice([shape[dim], shape[dim], 1])]
-    return shape, dim, torch.randint(4, index_shape, device=device)
-
-
-def test_broadcast_index_shapes(how, device, values, agree):
+def test_broadcast_index_shapes(how, random_problem, values, agree):
     for seed in range(60):
-        shape, dim, index = random_problem(seed, device)
+        shape, dim, index = random_problem(seed)
         agree(reduction(how, index, dim, [None, 6][seed % 2]), values(*shape, how=how))
 
 
-def test_broadcast_index_shapes_with_out(how, device, values, agree):
+def test_broadcast_index_shapes_with_out(how, random_problem, values, agree):
     for seed in range(60, 100):
-        shape, dim, index = random_problem(seed, device)
+        shape, dim, index = random_problem(seed)
         src = values(*shape, how=how)
         shape[dim] = 5
         agree(reduction(how, index, dim), src, values(*shape, how=how))
@@ -248,22 +231,22 @@ def test_the_ends_of_an_integer_range_are_values(dtype, device):
         assert [each.tolist() for each in extreme(src, index)] == [ends, [0, 1]]
 
 
-def test_softmax_dtypes_and_widths(float_dtype, width, device, values, agree):
+def test_softmax_dtypes_and_widths(float_dtype, width, uneven_index, values, agree):
     src = values(300, width, how="max", dtype=float_dtype)
-    agree(softmax(uneven_index(device)), src, tolerance=16 * torch.finfo(float_dtype).eps)
+    agree(softmax(uneven_index), src, tolerance=16 * torch.finfo(float_dtype).eps)
 
 
 def test_softmax_group_sizes(shuffled_index, values, agree):
     agree(softmax(shuffled_index), values(len(shuffled_index), 3, how="max", dtype=torch.float64), tolerance=1e-12)
 
 
-def test_softmax_strides(layout, device, values, agree):
-    agree(softmax(layout(uneven_index(device))), layout(values(300, 8)), tolerance=1e-5, grad_layout=layout)
+def test_softmax_strides(layout, uneven_index, values, agree):
+    agree(softmax(layout(uneven_index)), layout(values(300, 8)), tolerance=1e-5, grad_layout=layout)
 
 
-def test_softmax_broadcast_index_shapes(device, values, agree):
+def test_softmax_broadcast_index_shapes(random_problem, values, agree):
     for seed in range(60):
-        shape, dim, index = random_problem(seed, device)
+        shape, dim, index = random_problem(seed)
         agree(softmax(index, dim, [None, 6][seed % 2]), values(*shape), tolerance=1e-5)
 
 
@@ -289,3 +272,25 @@ def test_nan_or_infinity_reaches_a_whole_softmax_wherever_it_comes(value, rows, 
     src[[0, rows // 2, -1], [0, 1, 2]] = value
     result = scatter_softmax(src, torch.zeros(rows, dtype=torch.int64, device=device), 0)
     assert result.isnan().sum(0).tolist() == [rows, rows, rows, 0]
+
+
+@pytest.mark.parametrize("groups", [5, 3000, 1_500_000], ids=["one_pass", "two_passes", "three_passes"])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_an_index_that_ascends_or_nearly_does(groups, dtype, device, values, agree):
+    """One descent must be noticed wherever it lies, the edges between a GPU's blocks included."""
+    ascending = torch.randint(1, groups, [9000], device=device, dtype=dtype).sort().values
+    src = values(9000, 1, how="max")
+    for place in (0, 1, 511, 512, 1024, 2048, 8999):
+        index = ascending.clone()
+        index[place] = 0
+        agree(reduction("max", index, dim_size=groups), src)
+
+
+def test_an_ascending_index_of_many_rows(device, values, agree):
+    index = torch.randint(70_000, [600_001], device=device).sort().values
+    agree(reduction("max", index), values(len(index), 1, how="max"))
+
+
+def test_an_int32_index(how, uneven_index, values, agree):
+    agree(reduction(how, uneven_index.int()), values(300, 8, how=how))
+    agree(reduction(how, uneven_index.int()), values(300, 8, how=how), values(40, 8, how=how))

@@ -15,8 +15,8 @@ Graph = tuple[Tensor, Tensor | None, Tensor | None, int, int | None]
 
 def read_graph(input: Tensor, edges: Tensor | Adjacency, directed: bool | None, weighted: bool = False) -> Graph:
     """Checks the arguments. Returns `neighbour_sum`'s edges, two layouts, direction and longest."""
-    require_tensor(input, "input")
-    if input.dim() != 2:
+    if not isinstance(input, Tensor) or input.ndim != 2:
+        require_tensor(input, "input")
         raise ValueError("input can only have 2 dimensions.")
     if not isinstance(edges, Adjacency):
         check_edges(edges)
@@ -35,6 +35,8 @@ def sum_neighbours(input: Tensor, graph: Graph, weights: Tensor | None, base: Te
     edges, layout, reversed_layout, direction, longest = graph
     if layout is None and needs_gradient(input):
         layout = _ops.layout_if_worthwhile(input, edges, direction, weights is not None)
+        if layout is None and weights is None and base is None and not mean:
+            return _ops.edge_sum(input, edges, direction)
     return _ops.neighbour_sum(input, edges, layout, reversed_layout, weights, base, direction, longest, mean)
 
 
@@ -59,12 +61,20 @@ def gather_scatter(
 
     Returns:
         ``[V, D]``, with 0 for a vertex that receives nothing.
+
+    Example:
+        >>> import torch
+        >>> from geomops.graphconv import gather_scatter
+        >>> gather_scatter(torch.tensor([[1.0], [2], [4]]), torch.tensor([[0, 1], [1, 2]]))
+        tensor([[2.],
+                [5.],
+                [2.]])
     """
     graph = read_graph(input, edges, directed, weights is not None)
-    pairs = graph[0]
     if reduce not in ("sum", "mean"):
         raise ValueError(f"reduce is {reduce!r}, expected 'sum' or 'mean'")
     if weights is not None:
+        pairs = graph[0]
         require_dtype(weights, "weights", FLOATING)
         if not input.is_meta and torch.is_autocast_enabled(input.device.type):
             weights = weights.to(input.dtype)
@@ -75,7 +85,16 @@ def gather_scatter(
 
 
 def gather_scatter_python(input: Tensor, edges: Tensor | Adjacency, directed: bool | None = None) -> Tensor:
-    """The sum of `gather_scatter` from ordinary PyTorch operations: slower, but it runs on any device."""
+    """The sum of `gather_scatter` from ordinary PyTorch operations: slower, but it runs on any device.
+
+    Args:
+        input: ``[V, D]``, floating.
+        edges: ``[E, 2]``, int64 or int32, or an `Adjacency`.
+        directed: whether only column 0 of an edge receives.
+
+    Returns:
+        ``[V, D]``.
+    """
     pairs, _, _, direction, _ = read_graph(input, edges, directed)
     require_same_device(pairs, "edges", input, "input")
     require_count(input.shape[0], "vertices")

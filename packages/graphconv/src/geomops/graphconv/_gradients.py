@@ -43,6 +43,18 @@ class NeighbourSum:
         return grad_input, None, None, None, grad_weights, grad if needs[5] else None, None, None, None
 
 
+@_ops.edge_sum.differentiate_with
+class EdgeSum:
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, edges, ctx.direction = inputs
+        ctx.save_for_backward(edges)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _ops.edge_sum(grad, ctx.saved_tensors[0], _ops.REVERSED[ctx.direction]), None, None
+
+
 @_ops.edge_dots.differentiate_with
 class EdgeDots:
     @staticmethod

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ._runtime.native import native
 from ._runtime.ops import op
@@ -28,7 +29,7 @@ def sort_edges(edges: Tensor, verts: int, direction: int, weighted: bool, hops: 
 def layout_if_worthwhile(input: Tensor, edges: Tensor, direction: int, weighted: bool) -> Tensor | None:
     """The layout that `neighbour_sum` would make for itself, for backward to use too. Symbolic sizes count as worth
     sorting."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return sort_edges(edges, input.shape[0], direction, weighted, 0)
     verts, channels = input.shape
     terms, device = _terms(edges, direction), input.get_device()
@@ -50,9 +51,21 @@ def neighbour_sum(input: Tensor, *_: object) -> Tensor:
     return input.new_empty(input.shape)
 
 
+def _edge_sum(input: Tensor, edges: Tensor, direction: int) -> Tensor:
+    return native.neighbour_sum(input, edges, None, None, None, None, direction, None, False)
+
+
+# `neighbour_sum` with none of its options. In a small training step, autograd's work on them would show.
+@op("edge_sum(Tensor input, Tensor edges, int direction) -> Tensor", _edge_sum)
+def edge_sum(input: Tensor, *_: object) -> Tensor:
+    return input.new_empty(input.shape)
+
+
 @op("edge_dots(Tensor receivers, Tensor senders, Tensor edges, int direction) -> Tensor", native.edge_dots)
 def edge_dots(receivers: Tensor, senders: Tensor, edges: Tensor, direction: int) -> Tensor:
     return receivers.new_empty(edges.shape[0])
 
 
 neighbour_sum.batch_along(1, "input", "base")
+neighbour_sum.examine_only("input", "edges", "weights", "base")
+edge_sum.batch_along(1, "input")

@@ -19,6 +19,8 @@ _CACHED_VERTS, _CLUSTER_HOPS = 100_000, 8
 
 
 def check_edges(edges: Tensor) -> None:
+    if isinstance(edges, Tensor) and edges.dtype in INTEGERS and len(shape := edges.shape) == 2 and shape[1] == 2:
+        return
     require_tensor(edges, "edges")
     if edges.dim() != 2:
         raise ValueError("edges can only have 2 dimensions.")
@@ -72,6 +74,15 @@ class Adjacency:
         edges: ``[E, 2]``, int64 or int32, in any order. A vertex outside the graph raises ``IndexError``.
         num_verts: the number of vertices.
         directed: whether only column 0 receives.
+
+    Example:
+        >>> import torch
+        >>> from geomops.graphconv import Adjacency, gather_scatter
+        >>> graph = Adjacency(torch.tensor([[0, 1], [1, 2]]), num_verts=3)
+        >>> gather_scatter(torch.tensor([[1.0], [2], [4]]), graph, reduce="mean")
+        tensor([[2.0000],
+                [2.5000],
+                [2.0000]])
     """
 
     @eager
@@ -101,7 +112,18 @@ class Adjacency:
 
     @classmethod
     def from_faces(cls, faces: Tensor, num_verts: int) -> Adjacency:
-        """The undirected graph of a mesh's ``[F, 3]`` triangles: each edge once, lower vertex first, in order."""
+        """The undirected graph of a triangle mesh: each edge once, lower vertex first, in order.
+
+        Args:
+            faces: ``[F, 3]``, int64 or int32.
+            num_verts: the number of vertices.
+
+        Example:
+            >>> import torch
+            >>> from geomops.graphconv import Adjacency
+            >>> Adjacency.from_faces(torch.tensor([[2, 0, 1]]), num_verts=3).edges.tolist()
+            [[0, 1], [0, 2], [1, 2]]
+        """
         require_dtype(faces, "faces", INTEGERS)
         if faces.dim() != 2 or faces.shape[1] != 3:
             raise ValueError(f"faces has shape {list(faces.shape)}, expected [F, 3]")

@@ -17,6 +17,13 @@ class GraphConv(nn.Module):
         output_dim: the features after it.
         init: "normal" for weights of deviation 0.01 and no bias, or "zero" for weights of 0.
         directed: whether only column 0 of an edge receives.
+
+    Example:
+        >>> import torch
+        >>> from geomops.graphconv import GraphConv
+        >>> conv = GraphConv(3, 16)
+        >>> conv(torch.randn(4, 3), torch.tensor([[0, 1], [0, 2], [1, 3]])).shape
+        torch.Size([4, 16])
     """
 
     def __init__(self, input_dim: int, output_dim: int, init: str = "normal", directed: bool = False) -> None:
@@ -36,7 +43,15 @@ class GraphConv(nn.Module):
                 nn.init.zeros_(linear.weight)
 
     def forward(self, verts: Tensor, edges: Tensor | Adjacency) -> Tensor:
-        """Maps ``[V, input_dim]`` to ``[V, output_dim]``, over ``[E, 2]`` edges or an `Adjacency`."""
+        """Convolves the features of a graph's vertices.
+
+        Args:
+            verts: ``[V, input_dim]``.
+            edges: ``[E, 2]``, int64 or int32, or an `Adjacency`.
+
+        Returns:
+            ``[V, output_dim]``.
+        """
         require_tensor(verts, "verts")
         pairs = edges._edges if isinstance(edges, Adjacency) else edges
         require_tensor(pairs, "edges")

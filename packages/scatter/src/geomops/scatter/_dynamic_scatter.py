@@ -7,8 +7,9 @@ from typing import Literal, overload
 from torch import Tensor
 
 from . import _ops
+from ._rows import INTEGERS
 from ._runtime.checks import FLOATING, require_dtype, require_same_device
-from .groups import INTEGERS, group_of_rows, reduce_rows
+from .groups import group_of_rows, reduce_rows
 
 
 @overload
@@ -22,7 +23,7 @@ def dynamic_scatter(
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str = "max", return_map: bool = False
 ) -> tuple[Tensor, ...]:
-    """Pools the points that share a row of `coors`.
+    """Pools the points that share a row of `coors`. `dynamic_scatter_3d` is another name for it.
 
     Args:
         feats: ``[N, C]``, floating.
@@ -32,6 +33,13 @@ def dynamic_scatter(
 
     Returns:
         ``[M, C]`` voxel features, and their ``[M, D]`` coordinates in lexicographic order.
+
+    Example:
+        >>> import torch
+        >>> from geomops.scatter import dynamic_scatter
+        >>> feats, coors = torch.tensor([[1.0], [3], [8]]), torch.tensor([[0, 4], [0, 4], [-1, 2]])
+        >>> dynamic_scatter(feats, coors, "mean")
+        (tensor([[2.]]), tensor([[0, 4]]))
     """
     if reduce_type not in ("sum", "mean", "max"):
         raise RuntimeError(f"do not support reduce type {reduce_type}: expected sum, mean or max")

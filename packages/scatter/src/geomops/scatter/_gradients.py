@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _ops
+from ._rows import wide
 from ._runtime.ops import Gradients
 
 
@@ -111,7 +112,7 @@ class Product:
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         src, groups = ctx.saved_tensors
-        others = _products_of_others(src.to(torch.promote_types(src.dtype, torch.float32)), groups, grad.shape[0])
+        others = _products_of_others(wide(src), groups, grad.shape[0])
         return (others * _ops.gather(grad, groups, src.shape[0], False)).to(src.dtype), None, None
 
 
@@ -148,3 +149,71 @@ class SoftmaxGradient:
 
         by_result = outer * (grad - expected(grad)) - grad * expected(outer)
         return _ops.softmax_gradient(outer, result, groups, ctx.size), by_result, None, None
+
+
+class _FromSource:
+    """For the ops whose gradient is worked out from `src`, since a rounded result would not tell enough."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        src, groups, *ctx.settings = inputs
+        ctx.save_for_backward(src, groups)
+
+
+@_ops.log_sum_exp.differentiate_with
+class LogSumExp(_FromSource):
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        _, eps = ctx.settings
+        return _ops.log_sum_exp_gradient(wide(grad), *ctx.saved_tensors, None, eps, True), None, None, None
+
+
+@_ops.log_softmax.differentiate_with
+class LogSoftmax(_FromSource):
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        (src, groups), (size, eps) = ctx.saved_tensors, ctx.settings
+        totals = _ops.group_sum(wide(grad), groups, None, size, False)
+        return _ops.log_sum_exp_gradient(-totals, src, groups, grad, eps, False), None, None, None
+
+
+@_ops.log_sum_exp_gradient.differentiate_with
+class LogSumExpGradient:
+    """The op is base + grad * shares, where the shares are a softmax of `src`."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        grad, src, groups, _, *ctx.settings = inputs
+        ctx.save_for_backward(grad, src, groups)
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> Gradients:
+        grad, src, groups = ctx.saved_tensors
+        size, wide_outer = grad.shape[0], wide(outer)
+        shares = _ops.log_sum_exp_gradient(torch.ones_like(grad), wide(src), groups, None, *ctx.settings)
+        by_grad = _ops.group_sum(wide_outer * shares, groups, None, size, False)
+        by_src = _ops.softmax_gradient(wide_outer, shares, groups, size) * _ops.gather(
+            grad, groups, src.shape[0], False
+        )
+        return by_grad, by_src.to(src.dtype), None, outer if ctx.needs_input_grad[3] else None, None, None
+
+
+@_ops.squared_distances.differentiate_with
+class SquaredDistances(_FromSource):
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _ops.centre(*ctx.saved_tensors, 2 * grad), None, None
+
+
+@_ops.centre.differentiate_with
+class Centre:
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> Gradients:
+        src, groups, scale = ctx.saved_tensors
+        distances = _ops.centre(wide(src), groups, torch.ones_like(scale))
+        by_scale = _ops.group_sum(outer * distances, groups, None, scale.shape[0], False)
+        return _ops.centre(outer, groups, scale), None, by_scale

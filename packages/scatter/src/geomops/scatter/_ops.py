@@ -1,6 +1,6 @@
 """The registered ops: their schemas and the shapes of their results. Their gradients are in ``_gradients``.
 
-The headers in ``csrc`` say what each computes. ``groups`` is a raw int64 index or an int32 layout, and
+The headers in ``csrc`` say what each computes. ``groups`` is a raw index or a layout, and
 ``size``, the number of groups, may be None for a layout.
 """
 
@@ -106,6 +106,35 @@ def softmax_gradient(grad: Tensor, result: Tensor, groups: Tensor, size: int) ->
     return result.new_empty(result.shape)
 
 
+@op("log_softmax(Tensor src, Tensor groups, SymInt size, float eps) -> Tensor", native.log_softmax)
+def log_softmax(src: Tensor, groups: Tensor, size: int, eps: float) -> Tensor:
+    return src.new_empty(src.shape)
+
+
+@op("log_sum_exp(Tensor src, Tensor groups, SymInt size, float eps) -> Tensor", native.log_sum_exp)
+def log_sum_exp(src: Tensor, groups: Tensor, size: int, eps: float) -> Tensor:
+    return _with_rows(src, size)
+
+
+@op(
+    "log_sum_exp_gradient(Tensor grad, Tensor src, Tensor groups, Tensor? base, float eps, bool nan_is_absent)"
+    " -> Tensor",
+    native.log_sum_exp_gradient,
+)
+def log_sum_exp_gradient(grad: Tensor, src: Tensor, *_: object) -> Tensor:
+    return src.new_empty(src.shape)
+
+
+@op("squared_distances(Tensor src, Tensor groups, SymInt size) -> Tensor", native.squared_distances)
+def squared_distances(src: Tensor, groups: Tensor, size: int) -> Tensor:
+    return _with_rows(src, size, torch.promote_types(src.dtype, torch.float32))
+
+
+@op("centre(Tensor src, Tensor groups, Tensor scale) -> Tensor", native.centre)
+def centre(src: Tensor, groups: Tensor, scale: Tensor) -> Tensor:
+    return src.new_empty(src.shape)
+
+
 @op("find_cells(Tensor points, float[] voxel_size, float[] coors_range) -> Tensor", native.find_cells)
 def find_cells(points: Tensor, voxel_size: list[float], coors_range: list[float]) -> Tensor:
     return points.new_empty((points.shape[0], 3), dtype=torch.int32)
@@ -132,5 +161,7 @@ group_sum.batch_along(1, "src", "initial")
 gather.batch_along(1, "values")
 route.batch_along(1, "values", "winners")
 softmax_gradient.batch_along(1, "grad", "result")
-for _reduction in (extremum, extremum_values, product, softmax):
+log_sum_exp_gradient.batch_along(1, "grad", "src", "base")
+centre.batch_along(1, "src", "scale")
+for _reduction in (extremum, extremum_values, product, softmax, log_softmax, log_sum_exp, squared_distances):
     _reduction.batch_along(1, "src")

@@ -6,10 +6,23 @@ import torch
 from torch import Tensor
 
 from . import _ops
-from ._runtime.checks import FLOATING, require_dtype, require_same_device, require_tensor
+from ._runtime.checks import FLOATING, require_dtype, require_same_device
 from ._runtime.watchers import is_jit_tracing
 
 NUMBERS = (*FLOATING, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
+WITH_COMPLEX = (*NUMBERS, torch.complex64, torch.complex128)
+INTEGERS = (torch.int32, torch.int64)  # those that an index may be
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype that sums and products run in."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return torch.float32 if dtype.itemsize == 2 else dtype
+    return torch.int64
+
+
+def wide(tensor: Tensor) -> Tensor:
+    return tensor.to(wide_dtype(tensor.dtype))
 
 
 def _product(sizes: list[int]) -> int:
@@ -24,12 +37,14 @@ class Rows:
 
     Rows are numbered as [outer, length, inner] and groups as [outer, size, inner], where `length` is along `dim`.
     `index` has been expanded, so a stride of 0 shows where it does not change. It may lack trailing axes. The
-    user's own index had the first `own_axes`.
+    user's own index had the first `own_axes`. For a gather, `shape` is that of the groups and `length` is given.
     """
 
-    def __init__(self, shape: torch.Size, dim: int, index: Tensor | None = None, own_axes: int = 0) -> None:
-        self._shape, self._dim = list(shape), dim
-        self.length = shape[dim]
+    def __init__(
+        self, shape: torch.Size, dim: int, index: Tensor | None = None, own_axes: int = 0, length: int | None = None
+    ) -> None:
+        self._shape, self._dim = shape, dim
+        self.length = shape[dim] if length is None else length
         self.outer = self.inner = 1
         # None stands for the usual case, a vector or matrix that is rows by channels already.
         self._order: list[int] | None = None
@@ -76,6 +91,17 @@ class Rows:
             matrix = matrix.permute([order.index(axis) for axis in range(len(order))]).contiguous()
         return matrix if matrix.dtype == dtype else matrix.to(dtype)
 
+    def restore_column(self, column: Tensor, size: int) -> Tensor:
+        """One number for each group, in a shape that broadcasts to a restored result."""
+        varying = [0] if self._order is None else self._varying
+        sizes = [size if axis == self._dim else each for axis, each in enumerate(self._shape)]
+        return column.reshape([each if axis in varying else 1 for axis, each in enumerate(sizes)])
+
+    def gather(self, values: Tensor, groups: Tensor) -> Tensor:
+        """Each row's copy of its group's values."""
+        matrix = _ops.gather(self.flatten(values), groups, self.groups(self.length), False)
+        return self.restore(matrix, self.length, values.dtype)
+
     def extremum(self, src: Tensor, groups: Tensor, size: int, largest: bool) -> tuple[Tensor, Tensor]:
         """Each group's extreme value, and its position along `dim`."""
         values, winners = _ops.extremum(self.flatten(src), groups, self.groups(size), largest, True, True)
@@ -101,10 +127,14 @@ class Rows:
         return self.restore(result, size, src.dtype)
 
 
-def check_out(out: Tensor, src: Tensor, dim: int, size: int | None = None) -> None:
-    """`out` is like `src` but for its size along `dim`, which is `size` if that is given."""
-    require_tensor(out, "out")
-    require_dtype(out, "out", (src.dtype,))
+def require_reduction(reduce: str, names: tuple[str, ...] = ("sum", "add", "mean", "min", "max")) -> None:
+    if reduce not in names:
+        raise ValueError(f"reduce is {reduce!r}, expected {', '.join(map(repr, names[:-1]))} or {names[-1]!r}")
+
+
+def check_out(out: Tensor, src: Tensor, dim: int, size: int | None = None, dtype: torch.dtype | None = None) -> None:
+    """`out` is like `src` but for its size along `dim`, which is `size` if that is given, and perhaps its dtype."""
+    require_dtype(out, "out", (dtype or src.dtype,))
     require_same_device(out, "out", src, "src")
     expected = list(src.shape)
     if out.dim() == src.dim():
@@ -113,8 +143,10 @@ def check_out(out: Tensor, src: Tensor, dim: int, size: int | None = None) -> No
         raise ValueError(f"out has shape {list(out.shape)}, expected {expected}")
 
 
-def expand(index: Tensor, name: str, given: Tensor, shape: list[int], src: Tensor) -> Tensor:
+def expand(index: Tensor, name: str, given: Tensor, shape: list[int], src: Tensor, src_name: str = "src") -> Tensor:
     """`index`, a view of the argument `given`, expanded to `shape`."""
     if index.dim() != len(shape) or any(index.shape[i] not in (1, shape[i]) for i in range(len(shape))):
-        raise ValueError(f"{name} has shape {list(given.shape)}, which does not fit src, of shape {list(src.shape)}")
+        raise ValueError(
+            f"{name} has shape {list(given.shape)}, which does not fit {src_name}, of shape {list(src.shape)}"
+        )
     return index.expand(shape)

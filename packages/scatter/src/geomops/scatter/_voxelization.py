@@ -38,6 +38,13 @@ def voxelization(
         If either limit is -1, the int32 ``[N, 3]`` cells as ``(z, y, x)``, all -1 for a dropped point. Otherwise
         the voxels in order of their first points: ``[M, max_points, F]`` points in input order and then zeros,
         int32 ``[M, 3]`` cells, and the int32 ``[M]`` number of points stored. No result is differentiable.
+
+    Example:
+        >>> import torch
+        >>> from geomops.scatter import voxelization
+        >>> points = torch.tensor([[2.5, 0.5, 1.5], [9, 0, 0]])
+        >>> voxelization(points, [1, 1, 1], [0, 0, 0, 4, 4, 4], max_points=-1).tolist()
+        [[1, 0, 2], [-1, -1, -1]]
     """
     require_dtype(points, "points", FLOATING)
     if points.dim() != 2 or points.shape[1] < 3:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from . import _ops
-from ._index import size_of
+from ._call import size_of
+from ._rows import INTEGERS
 from ._runtime.checks import FLOATING, require_device, require_dtype, require_same_device
 from ._runtime.storage import require_format
 from ._runtime.watchers import outside_inference_mode
 
-INTEGERS = (torch.int32, torch.int64)
 _FORMAT_VERSION = 1
 
 
@@ -28,6 +28,10 @@ def group_of_rows(layout: Tensor, rows: int, size: int) -> Tensor:
     return group.new_empty(rows).scatter_(0, row.long(), group.masked_fill(group == size, -1))
 
 
+def sizes_of_groups(layout: Tensor, rows: int, size: int) -> Tensor:
+    return layout.narrow(0, 2 * rows + 1, size) - layout.narrow(0, 2 * rows, size)
+
+
 class Groups:
     """N rows sorted into M groups, for pooling and un-pooling with no further sort or wait for the device.
 
@@ -38,6 +42,15 @@ class Groups:
         dim_size: M, for an index. With it, building the groups does not wait for the device either.
 
     Later changes to `keys` do not affect the groups.
+
+    Example:
+        >>> import torch
+        >>> from geomops.scatter import Groups
+        >>> groups = Groups(torch.tensor([[3, 1], [0, 2], [3, 1]]))
+        >>> groups.keys.tolist(), groups.counts.tolist()
+        ([[0, 2], [3, 1]], [1, 2])
+        >>> groups.gather(groups.reduce(torch.tensor([1.0, 5, 3]), "mean"))
+        tensor([2., 5., 2.])
     """
 
     @outside_inference_mode
@@ -78,8 +91,7 @@ class Groups:
     @property
     def counts(self) -> Tensor:
         """The int32 ``[M]`` number of rows in each group."""
-        first = 2 * self._rows
-        return self._layout.narrow(0, first + 1, self._size) - self._layout.narrow(0, first, self._size)
+        return sizes_of_groups(self._layout, self._rows, self._size)
 
     @property
     def inverse(self) -> Tensor:
@@ -87,9 +99,15 @@ class Groups:
         return group_of_rows(self._layout, self._rows, self._size)
 
     def reduce(self, feats: Tensor, how: str = "sum") -> Tensor:
-        """Pools ``[N, ...]`` features to ``[M, ...]`` by "sum", "mean", "max" or "min". An empty group gives 0.
+        """Pools the rows of each group.
 
-        Max and min skip NaN, as `dynamic_scatter` does, and send their gradient to the first row that wins.
+        Args:
+            feats: ``[N, ...]``, floating.
+            how: "sum", "mean", "max" or "min". Max and min skip NaN, as `dynamic_scatter` does, and send their
+                gradient to the first row that wins.
+
+        Returns:
+            ``[M, ...]``. An empty group gives 0.
         """
         if how not in ("sum", "mean", "max", "min"):
             raise ValueError(f"how is {how!r}, expected 'sum', 'mean', 'max' or 'min'")
@@ -97,7 +115,14 @@ class Groups:
         return result if feats.dim() <= 2 else result.unflatten(1, feats.shape[1:])
 
     def gather(self, voxel_feats: Tensor) -> Tensor:
-        """Gives each row its group's features: ``[M, ...]`` to ``[N, ...]``. A dropped row gets 0."""
+        """Gives each row its group's features.
+
+        Args:
+            voxel_feats: ``[M, ...]``, floating.
+
+        Returns:
+            ``[N, ...]``. A dropped row gets 0.
+        """
         result = _ops.gather(self._as_matrix(voxel_feats, "voxel_feats", self._size), self._layout, self._rows, False)
         return result if voxel_feats.dim() <= 2 else result.unflatten(1, voxel_feats.shape[1:])
 

@@ -12,9 +12,19 @@ from ._voxelization import checked_numbers, voxelization
 
 
 class DynamicScatter(nn.Module):
-    """`dynamic_scatter` as a layer: the mean if `average_points`, otherwise the maximum.
+    """`dynamic_scatter` as a layer. `DynamicScatter3D` is another name for it.
 
-    `voxel_size` and `point_cloud_range` are kept as attributes and never affect the result.
+    Args:
+        voxel_size: kept as an attribute. It never affects the result.
+        point_cloud_range: likewise.
+        average_points: true for the mean of each voxel's points, and false for their maximum.
+
+    Example:
+        >>> import torch
+        >>> from geomops.scatter import DynamicScatter
+        >>> pool = DynamicScatter([1, 1, 1], [0, 0, 0, 4, 4, 4], average_points=False)
+        >>> pool(torch.tensor([[1.0], [3]]), torch.tensor([[0, 1, 2], [0, 1, 2]]))
+        (tensor([[3.]]), tensor([[0, 1, 2]]))
     """
 
     def __init__(self, voxel_size: Sequence[float], point_cloud_range: Sequence[float], average_points: bool) -> None:
@@ -24,7 +34,15 @@ class DynamicScatter(nn.Module):
         self.average_points = average_points
 
     def forward(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
-        """Pools ``[N, C]`` points by ``(z, y, x)`` or ``(batch, z, y, x)`` rows, in any order."""
+        """Pools the points of each voxel.
+
+        Args:
+            points: ``[N, C]``, floating.
+            coors: ``[N, 3]`` rows of ``(z, y, x)``, or ``[N, 4]`` of ``(batch, z, y, x)``, in any order.
+
+        Returns:
+            ``[M, C]`` voxel features, and their ``[M, 3]`` or ``[M, 4]`` coordinates.
+        """
         return self.forward_single(points, coors)
 
     def forward_single(self, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,11 +73,26 @@ def _grid_size(voxel_size: Sequence[float], point_cloud_range: Sequence[float]) 
 
 
 class Voxelization(nn.Module):
-    """`voxelization` as a layer. `max_voxels` is one number, or a pair for training and for evaluation.
+    """`voxelization` as a layer, which takes ``[N, F]`` points.
+
+    Args:
+        voxel_size: ``(x, y, z)``.
+        point_cloud_range: the three lower bounds, then the three upper.
+        max_num_points: how many points a voxel stores, or -1 for only the cell of each point.
+        max_voxels: how many voxels exist: one number, or a pair for training and for evaluation.
+        deterministic: has no effect, since the result always repeats.
 
     Attributes:
         grid_size: the int64 number of cells along x, y and z, on the CPU.
         pcd_shape: ``[1, cells along y, cells along x]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops.scatter import Voxelization
+        >>> voxelize = Voxelization([1, 1, 1], [0, 0, 0, 4, 4, 4], max_num_points=5)
+        >>> voxels, coors, num_points = voxelize(torch.tensor([[2.5, 0, 1], [2.1, 0, 1], [0, 0, 0]]))
+        >>> voxels.shape, coors.tolist(), num_points.tolist()
+        (torch.Size([2, 5, 3]), [[1, 0, 2], [0, 0, 0]], [2, 1])
     """
 
     def __init__(
@@ -98,6 +131,14 @@ class VoxelizationByGridShape(Voxelization):
 
     The other is worked out in float32: ``grid_shape = round(extent / voxel_size)``, or
     ``voxel_size = extent / (grid_shape - 1)``.
+
+    Args:
+        point_cloud_range: the three lower bounds, then the three upper.
+        max_num_points: how many points a voxel stores, or -1 for only the cell of each point.
+        voxel_size: the size of a cell.
+        grid_shape: the number of cells.
+        max_voxels: how many voxels exist: one number, or a pair for training and for evaluation.
+        deterministic: has no effect, since the result always repeats.
     """
 
     def __init__(

@@ -14,10 +14,16 @@ from torch import Tensor
 
 __all__ = [
     "dynamic_scatter",
+    "gather_coo",
+    "gather_csr",
     "scatter",
+    "scatter_log_softmax",
+    "scatter_logsumexp",
     "scatter_max",
     "scatter_min",
     "scatter_softmax",
+    "scatter_std",
+    "segment_coo",
     "segment_csr",
     "segment_max_csr",
     "segment_min_csr",
@@ -83,10 +89,10 @@ def scatter(
         return _extreme(src, index, dim, out, dim_size, reduce)[0]
     index, shape = _align(src, index, dim, out, dim_size)
     old = src.new_full(shape, 1 if reduce == "mul" else 0) if out is None else out.clone()
-    result = old.scatter_reduce(dim, index, src, "prod" if reduce == "mul" else "sum")
+    result = old.scatter_reduce(dim, index, src, "prod") if reduce == "mul" else old.scatter_add(dim, index, src)
     if reduce == "mean":
         count = index.new_zeros(shape).scatter_add(dim, index, torch.ones_like(index)).clamp(min=1)
-        result = result.div(count, rounding_mode=None if src.is_floating_point() else "floor").to(src.dtype)
+        result = result.div(count, rounding_mode="floor" if _is_whole(src) else None).to(src.dtype)
     return result if out is None else out.copy_(result)
 
 
@@ -112,15 +118,93 @@ def scatter_softmax(src: Tensor, index: Tensor, dim: int = -1, dim_size: int | N
     return powers / src.new_zeros(shape).scatter_add(dim, index, powers).gather(dim, index)
 
 
+def scatter_log_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
+) -> Tensor:
+    """The logarithm of a softmax within each group, with ``eps`` added to its divisor."""
+    index, shape = _align(src, index, dim, None, dim_size)
+    peak = scatter_max(src, index, dim, dim_size=shape[dim])[0].gather(dim, index)
+    shifted = (src - peak).masked_fill(src == -math.inf, -math.inf)
+    logarithm = (scatter(shifted.exp(), index, dim, dim_size=shape[dim]) + eps).log().gather(dim, index)
+    return shifted - logarithm.masked_fill(logarithm == -math.inf, 0)
+
+
+def scatter_logsumexp(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    eps: float = 1e-12,
+) -> Tensor:
+    """Each group's ``log(sum(exp(x)))``, without its NaNs. An old value of ``out`` is one more member."""
+    index, shape = _align(src, index, dim, out, dim_size)
+    is_empty = scatter(src.isnan().logical_not().long(), index, dim, dim_size=shape[dim]) == 0
+    old = src.new_zeros(shape) if out is None else out.clone()
+    if out is not None:
+        own_groups = _align(old, torch.arange(shape[dim], device=src.device), dim, None, 0)[0]
+        src, index = torch.cat([src, old], dim), torch.cat([index, own_groups], dim)
+    peak = scatter_max(src, index, dim, dim_size=shape[dim])[0]
+    powers = (src - peak.gather(dim, index)).nan_to_num(-math.inf, math.inf, -math.inf).exp()
+    total = scatter(powers, index, dim, dim_size=shape[dim]) + eps
+    result = old.where(is_empty, peak + total.masked_fill(is_empty | peak.isinf(), 1).log())
+    return result if out is None else out.copy_(result)
+
+
+def scatter_std(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    unbiased: bool = True,
+) -> Tensor:
+    """Each group's standard deviation. The old values of ``out`` are added to its sum of squared distances."""
+    values = src if src.is_floating_point() else src.double()
+    index, shape = _align(src, index, dim, out, dim_size)
+    count = scatter(torch.ones_like(index), index, dim, dim_size=shape[dim])
+    distances = values - scatter(values, index, dim, dim_size=shape[dim], reduce="mean").gather(dim, index)
+    squares = scatter(distances**2, index, dim, dim_size=shape[dim]) + (0 if out is None else out)
+    variance = squares / (count - int(unbiased)).clamp(min=1)
+    result = variance.masked_fill(squares == 0, 1).sqrt().masked_fill(squares == 0, 0)
+    return result if out is None else out.copy_(result)
+
+
+def segment_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None, reduce: str = "sum"
+) -> Tensor:
+    """``scatter`` along the last axis of ``index``. An integer mean rounds toward zero."""
+    dim = index.dim() - 1
+    if reduce != "mean" or not _is_whole(src):
+        return scatter(src, index, dim, out, dim_size, reduce)
+    total = scatter(src.long(), index, dim, None if out is None else out.long(), dim_size)
+    count = scatter(torch.ones_like(src, dtype=torch.int64), index, dim, dim_size=total.shape[dim]).clamp(min=1)
+    result = total.div(count, rounding_mode="trunc").to(src.dtype)
+    return result if out is None else out.copy_(result)
+
+
+def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """The entries of ``src`` that ``index`` names along its last axis. ``out`` is overwritten."""
+    dim = index.dim() - 1
+    index = index.long()[(..., *[None] * (src.dim() - index.dim()))]
+    result = src.gather(dim, index.expand(*src.shape[:dim], -1, *src.shape[dim + 1 :]))
+    return result if out is None else out.copy_(result)
+
+
+def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Fills each range ``indptr[..., i] : indptr[..., i + 1]`` with entry i. The rest is 0, or stays in ``out``."""
+    dim = indptr.dim() - 1
+    length = int(indptr.max()) if indptr.numel() else 0
+    old = src.new_zeros(*src.shape[:dim], length, *src.shape[dim + 1 :]) if out is None else out
+    index, _, groups = _segment_index(old, indptr)
+    result = old.where(_align(old, index, dim, None, 0)[0] == groups, gather_coo(_with_zeros(src, dim), index))
+    return result if out is None else out.copy_(result)
+
+
 def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum") -> Tensor:
     """Reduces each range ``indptr[..., i] : indptr[..., i + 1]`` of ``src``. ``out`` is overwritten."""
     index, dim, groups = _segment_index(src, indptr)
-    if reduce == "mean" and not src.is_floating_point():
-        count = scatter(torch.ones_like(src, dtype=torch.int64), index, dim, dim_size=groups + 1).clamp(min=1)
-        result = scatter(src, index, dim, dim_size=groups + 1).div(count, rounding_mode="trunc").to(src.dtype)
-    else:
-        result = scatter(src, index, dim, dim_size=groups + 1, reduce=reduce)
-    result = result.narrow(dim, 0, groups)
+    result = segment_coo(src, index, None, groups + 1, reduce).narrow(dim, 0, groups)
     return result if out is None else out.copy_(result)
 
 
@@ -134,6 +218,10 @@ def segment_max_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> t
     return _segment_extreme(src, indptr, out, "max")
 
 
+def _is_whole(tensor: Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
+
+
 def _align(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> tuple[Tensor, list[int]]:
     """The index expanded to the shape of ``src``, and the shape of the result."""
     if dim_size is None:
@@ -141,7 +229,7 @@ def _align(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: i
     shape = list(src.shape)
     shape[dim] = dim_size if out is None else out.shape[dim]
     axes = [1] * (dim % src.dim() if index.dim() == 1 else 0) + list(index.shape)
-    return index.reshape(axes + [1] * (src.dim() - len(axes))).expand_as(src), shape
+    return index.long().reshape(axes + [1] * (src.dim() - len(axes))).expand_as(src), shape
 
 
 def _with_zeros(src: Tensor, dim: int) -> Tensor:
@@ -171,7 +259,7 @@ def _extreme(
 def _segment_index(src: Tensor, indptr: Tensor) -> tuple[Tensor, int, int]:
     """Each row's range, the reduced axis and the number of ranges. Rows outside them all join one extra range."""
     dim, groups = indptr.dim() - 1, max(indptr.shape[-1] - 1, 0)
-    bounds = indptr.expand(*src.shape[:dim], -1).contiguous()
+    bounds = indptr.long().expand(*src.shape[:dim], -1).contiguous()
     rows = torch.arange(src.shape[dim], device=src.device).expand(src.shape[: dim + 1]).contiguous()
     return (torch.searchsorted(bounds, rows, right=True) - 1) % (groups + 1), dim, groups
 

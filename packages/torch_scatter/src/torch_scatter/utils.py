@@ -1,0 +1,5 @@
+"""How an index is expanded."""
+
+from geomops.scatter import broadcast
+
+__all__ = ["broadcast"]

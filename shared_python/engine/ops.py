@@ -198,6 +198,11 @@ def _each_gradient(features: Tensor, weight: Tensor, grad: Tensor, *rest: Any) -
 Operands = tuple[int, Size, torch.dtype]
 
 
+def for_backward(rest: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments of a `Setup` without the forward plan. It is as large as the table, and no gradient reads it."""
+    return rest and (*rest[:2], None, *rest[3:])
+
+
 def gradients(
     grad: Tensor, features: Tensor | None, weight: Tensor | None, operands: Operands, rest: tuple[Any, ...]
 ) -> Gradients:
@@ -219,7 +224,7 @@ class Convolve:
         features, weight, bias = inputs[:3]
         needs = ctx.needs_input_grad
         ctx.save_for_backward(features if needs[1] else None, weight if needs[0] else None)
-        ctx.operands, ctx.rest = (features.shape[0], weight.shape, weight.dtype), inputs[3:]
+        ctx.operands, ctx.rest = (features.shape[0], weight.shape, weight.dtype), for_backward(inputs[3:])
         ctx.bias = (bias.shape, bias.dtype) if needs[2] else None
 
     @staticmethod

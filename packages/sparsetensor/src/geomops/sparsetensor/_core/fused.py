@@ -114,7 +114,7 @@ class Stages(Function):
             kept.append(features if number == 0 or features.nbytes < _RECOMPUTED_BYTES else None)
             features, statistics = norm.train(convolved, residual if number == len(stages) - 1 else None, relu)
             kept += convolved, statistics
-            ctx.steps.append(_Step(setup, norm.eps, norm.batches is None, relu))
+            ctx.steps.append(_Step(ops.for_backward(setup), norm.eps, norm.batches is None, relu))
         # Without a residual, the signs before the last ReLU can be worked out again.
         ctx.save_for_backward(*parameters, *kept, features if ctx.adds and relu else None)
         return features

@@ -257,6 +257,7 @@ def sparsetensor_cases(ops):
     yield partial(maps, axes=3, rows=2000, side=2**29)
     yield from (partial(fused, dtype=dtype, width=width) for dtype, width in zip(DTYPES[:2], WIDTHS[::-1], strict=True))
     yield queries
+    yield from importlib.import_module("kernel_paths_spconv").spconv_cases()
 
 
 def spc_cases(ops):

@@ -184,7 +184,9 @@ def engine_cases(ops):
     for (inputs, outputs), (architecture, allow_tf32) in itertools.product(
         ((3, 20), (64, 56), (96, 96), (120, 128)), ((80, True), (80, False), (89, False))
     ):
-        yield partial(single, inputs=inputs, outputs=outputs, rows=530, architecture=architecture, allow_tf32=allow_tf32)
+        yield partial(
+            single, inputs=inputs, outputs=outputs, rows=530, architecture=architecture, allow_tf32=allow_tf32
+        )
     yield from (partial(single, inputs=i, outputs=o, rows=530, taps=2) for i, o in ((65, 56), (120, 190), (120, 250)))
     yield from (partial(single, inputs=20, outputs=o, taps=2, rows=None) for o in (20, 40, 96, 120))
     yield from (partial(single, inputs=20, outputs=o, taps=2, rows=None, allow_tf32=True) for o in (40, 512, 288, 640))

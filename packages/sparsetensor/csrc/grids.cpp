@@ -55,8 +55,10 @@ struct Window {
     int64_t output = transposed ? int64_t{input} * stride[axis] + shift : input - shift;
     if (output < 0) return -1;
     if (!transposed) {
-      if (output % stride[axis] != 0) return -1;
-      output /= stride[axis];
+      // It is at most an int32 plus the padding, and a 64-bit division would take several times as long.
+      const uint32_t dividend = static_cast<uint32_t>(output), divisor = stride[axis];
+      if (dividend % divisor != 0) return -1;
+      output = dividend / divisor;
     }
     return output <= last[1 + axis] ? static_cast<int>(output) : -1;
   }
@@ -67,10 +69,10 @@ struct Window {
 template <int N>
 struct CountPairs {
   Window<N> window;
-  int* first_pair;
+  int* counts;
 
-  GEOMOPS_HD uint64_t size(int row) const {
-    uint64_t pairs = window.is_in_batch(row);
+  GEOMOPS_HD void operator()(int64_t row) const {
+    int pairs = window.is_in_batch(row);
     GEOMOPS_UNROLL
     for (int axis = 0; axis < N; ++axis) {
       const int input = window.rows(row, 1 + axis);
@@ -78,8 +80,16 @@ struct CountPairs {
       for (int tap = 0; tap < window.size[axis]; ++tap) taps += window.output(axis, input, tap) >= 0;
       pairs *= taps;
     }
-    return pairs;
+    counts[row] = pairs;
   }
+};
+
+// Apart from counting, since a running sum asks for each size several times.
+struct StartPairs {
+  const int* counts;
+  int* first_pair;
+
+  GEOMOPS_HD uint64_t size(int row) const { return counts[row]; }
   GEOMOPS_HD void visit(int row, uint64_t, uint64_t before) const { first_pair[row] = static_cast<int>(before); }
 };
 
@@ -217,9 +227,11 @@ std::tuple<Tensor, Tensor> Grids<Backend>::slide_window(const Backend& on, const
                            per_axis<N>(dilation, "dilation", 1),
                            transposed};
     const int rows = checked_count(coordinates.rows(), "rows"), taps = taps_of(window.size);
-    const Scratch<int> first_pair(on, rows);
+    const Scratch<int> by_row(on, int64_t{rows} * 2);
+    int *const counts = by_row.data(), *const first_pair = counts + rows;
+    parallel_for(on, rows, CountPairs<N>{window, counts});
     uint64_t total = 0;
-    if (rows > 0) running_sum(on, rows, CountPairs<N>{window, first_pair.data()}, &total);
+    if (rows > 0) running_sum(on, rows, StartPairs{counts, first_pair}, &total);
     const int pairs = checked_count(total, "pairs of an input and an output row");
 
     // One allocation, since a small scene is bound by the host. The parts with wider elements come first.
@@ -228,7 +240,7 @@ std::tuple<Tensor, Tensor> Grids<Backend>::slide_window(const Backend& on, const
     int* const outputs = scratch.data();
     Source* const sources = reinterpret_cast<Source*>(outputs + output_ints);
     Slot* const slots = reinterpret_cast<Slot*>(sources + pairs);
-    parallel_for(on, rows, ListPairs<N>{window, first_pair.data(), outputs, sources});
+    parallel_for(on, rows, ListPairs<N>{window, first_pair, outputs, sources});
     const Segments by_output =
         sort_rows(on, {outputs, kColumns, 1}, pairs, extents, slots, reinterpret_cast<int*>(slots + pairs));
 

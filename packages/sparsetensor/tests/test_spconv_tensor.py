@@ -440,6 +440,25 @@ def test_under_torchs_tools(tool, make, assert_matches):
     return assert_matches(torch.autograd.grad(result, x.features)[0], expected)
 
 
+def test_a_compiled_model_follows_its_inputs(make, device, assert_matches):
+    centred, strided = (
+        each.to(device, torch.float64) for each in (sp.SubMConv2d(3, 3, 3), sp.SparseConv2d(3, 3, 2, 2))
+    )
+
+    def model(features, indices, shape, batch):
+        x = sp.SparseConvTensor(features, indices, shape, batch)
+        y = centred(x)
+        y = strided(y.replace_feature(y.features.relu()) + x)
+        y.indices[:, 1:] *= 2
+        y.spatial_shape = shape
+        return centred(y).dense()
+
+    compiled = torch.compile(model, backend="aot_eager")
+    for x in (make(), make((9, 8), 30, batch=3), make((5, 11), 50, batch=1)):
+        arguments = x.features, x.indices, x.spatial_shape, x.batch_size
+        assert_matches(compiled(*arguments), model(*arguments))
+
+
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 def test_a_trace_holds_constant_indices_and_refuses_others(make, assert_matches):
     x = make()

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from .._core.runs import place
+from .._runtime.watchers import eager
 from .base import SparseModule
 from .stages import API, link_at
 from .tensor import SparseConvTensor
@@ -125,6 +126,8 @@ class SparseSequential(SparseModule):
             raise IndexError(f"the index is {index}, expected one of {len(self)} modules")
         return list(self)[index]
 
+    # The compiler cannot resume a loop after a sparse layer, and would compile each child by itself, unfused.
+    @eager
     def forward(self, input: Any) -> Any:
         modules: list[Any] = list(self._modules.values())
         at = 0

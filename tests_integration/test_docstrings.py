@@ -9,6 +9,7 @@ import pytest
 
 PACKAGES = ["scatter", "graphconv", "correlation", "sparsetensor", "spc"]
 SUBMODULES = ["sparsetensor.utils", "sparsetensor.MinkowskiFunctional", "sparsetensor.modules.resnet_block"]
+SUBMODULES += [f"sparsetensor.spconv{name}" for name in ("", ".functional", ".tables", ".utils")]
 SHAPE = re.compile(r"\[[^\]]+\]|with the shape of")
 WITHOUT_TENSORS = {
     "CoordinateMapKey",

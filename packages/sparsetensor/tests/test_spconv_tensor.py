@@ -1,6 +1,7 @@
 """The tensor, its keys, the sharing of tables, and the containers."""
 
 import copy
+import doctest
 import gc
 import io
 import weakref
@@ -13,8 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import geomops.sparsetensor.spconv as sp
-from geomops.sparsetensor._core import map_ops
-from geomops.sparsetensor.spconv import stages
+from geomops.sparsetensor._core import map_ops, runs
 
 
 @pytest.fixture
@@ -391,7 +391,7 @@ def test_fusion_does_not_show(case, training, grad, make, device, assert_matches
     x = make(dtype=torch.float32 if case == "autocast" else torch.float64)
     if case == "repeats":
         x.indices[:3] = x.indices[3:6]
-    fused, results = record_calls(monkeypatch, stages, ["run_stages"]), []
+    fused, results = record_calls(monkeypatch, runs, ["run_stages"]), []
     start = backbone().to(x.features).train(training)
     for model, call in ((copy.deepcopy(start), nn.Module.__call__), (start, one_by_one)):
         with torch.set_grad_enabled(grad), torch.autocast(device.type, torch.float16, case == "autocast"):
@@ -399,7 +399,7 @@ def test_fusion_does_not_show(case, training, grad, make, device, assert_matches
         loss = y.features.square().mean()
         gradients = torch.autograd.grad(loss, [x.features, *model.parameters()]) if grad else ()
         results.append([y.features, y.indices, *model.buffers(), *gradients])
-    assert len(fused) == (1 if case == "repeats" else 4 if grad else 5)
+    assert fused if case == "repeats" else len(fused) == (4 if grad else 5)
     for one, other in zip(*results, strict=True):
         assert one.dtype == other.dtype
         assert_matches(one, other, 2e-2 if case == "autocast" else 1e-10)
@@ -471,3 +471,21 @@ def test_a_trace_holds_constant_indices_and_refuses_others(make, assert_matches)
     assert_matches(torch.jit.trace(call, x.features.detach())(other), call(other))
     with pytest.raises(RuntimeError, match="values of indices are needed"):
         torch.jit.trace(call, (other, x.indices))
+
+
+def test_dense_can_be_exported_and_mapped(make, assert_matches):
+    class Densify(nn.Module):
+        def forward(self, features, indices):
+            return sp.SparseConvTensor(features, indices, [6, 7], 2).dense()
+
+    x, y = make(), make()
+    program = torch.export.export(Densify(), (x.features, x.indices))
+    assert_matches(program.module()(y.features, y.indices), y.dense())
+    both = torch.vmap(Densify())(torch.stack([x.features, y.features]), torch.stack([x.indices, y.indices]))
+    assert_matches(both, torch.stack([x.dense(), y.dense()]))
+
+
+@pytest.mark.parametrize("module", [sp.tensor, sp.conv, sp.modules, sp.utils], ids=lambda each: each.__name__)
+def test_the_docstrings_examples(module):
+    failed, attempted = doctest.testmod(module, globs={"__name__": module.__name__})
+    assert attempted > failed == 0

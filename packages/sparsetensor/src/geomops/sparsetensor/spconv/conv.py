@@ -293,8 +293,10 @@ class SubMConv3d(_SubMConv):
     `SparseConvolution` describes the arguments.
 
     Example:
-        >>> x = SparseConvTensor(torch.ones(2, 4), torch.IntTensor([[0, 1, 2, 3], [0, 1, 2, 4]]), [8, 8, 8], 1)
-        >>> SubMConv3d(4, 16, 3)(x).features.shape
+        >>> import torch
+        >>> import geomops.sparsetensor.spconv as sp
+        >>> x = sp.SparseConvTensor(torch.ones(2, 4), torch.IntTensor([[0, 1, 2, 3], [0, 1, 2, 4]]), [8, 8, 8], 1)
+        >>> sp.SubMConv3d(4, 16, 3)(x).features.shape
         torch.Size([2, 16])
     """
 
@@ -326,8 +328,10 @@ class SparseConv3d(_SlidingConv):
     `SparseConvolution` describes the arguments.
 
     Example:
-        >>> x = SparseConvTensor(torch.ones(2, 4), torch.IntTensor([[0, 1, 2, 3], [0, 1, 2, 4]]), [8, 8, 8], 1)
-        >>> y = SparseConv3d(4, 16, 2, stride=2)(x)
+        >>> import torch
+        >>> import geomops.sparsetensor.spconv as sp
+        >>> x = sp.SparseConvTensor(torch.ones(2, 4), torch.IntTensor([[0, 1, 2, 3], [0, 1, 2, 4]]), [8, 8, 8], 1)
+        >>> y = sp.SparseConv3d(4, 16, 2, stride=2)(x)
         >>> y.indices.tolist(), y.spatial_shape
         ([[0, 0, 1, 1], [0, 0, 1, 2]], [4, 4, 4])
     """
@@ -393,9 +397,11 @@ class SparseInverseConv3d(_InverseConv):
     arguments.
 
     Example:
-        >>> x = SparseConvTensor(torch.ones(2, 4), torch.IntTensor([[0, 1, 2, 3], [0, 1, 2, 2]]), [8, 8, 8], 1)
-        >>> y = SparseConv3d(4, 16, 2, stride=2, indice_key="down")(x)
-        >>> SparseInverseConv3d(16, 4, 2, "down")(y).indices.tolist()
+        >>> import torch
+        >>> import geomops.sparsetensor.spconv as sp
+        >>> x = sp.SparseConvTensor(torch.ones(2, 4), torch.IntTensor([[0, 1, 2, 3], [0, 1, 2, 2]]), [8, 8, 8], 1)
+        >>> y = sp.SparseConv3d(4, 16, 2, stride=2, indice_key="down")(x)
+        >>> sp.SparseInverseConv3d(16, 4, 2, "down")(y).indices.tolist()
         [[0, 1, 2, 3], [0, 1, 2, 2]]
     """
 

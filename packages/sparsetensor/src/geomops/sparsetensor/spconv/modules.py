@@ -91,8 +91,9 @@ class SparseSequential(SparseModule):
         **kwargs: more modules, by name.
 
     Example:
-        >>> from geomops.sparsetensor.spconv import SubMConv2d
-        >>> block = SparseSequential(SubMConv2d(3, 8, 3, bias=False), nn.BatchNorm1d(8), nn.ReLU())
+        >>> import torch
+        >>> import geomops.sparsetensor.spconv as sp
+        >>> block = sp.SparseSequential(sp.SubMConv2d(3, 8, 3, bias=False), torch.nn.BatchNorm1d(8), torch.nn.ReLU())
         >>> len(block)
         3
     """

@@ -18,7 +18,7 @@ __all__ = ["AddTable", "AddTableMisaligned", "ConcatTable", "JoinTable"]
 
 
 class ConcatTable(SparseModule):
-    """Lists the results of its children for one input, such as a `SparseConvTensor`."""
+    """Lists the results of its children for one input, as ``[child(input) for child in children]``."""
 
     def add(self, module: nn.Module) -> ConcatTable:
         """Appends a child under its position, and returns this table."""
@@ -46,7 +46,7 @@ class JoinTable(SparseModule):
 
 
 class AddTableMisaligned(SparseModule):
-    """`sparse_add` of a list."""
+    """`sparse_add` of a list: from features ``[N, C]``, for any ``N``, to ``[M, C]`` on the union of their cells."""
 
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         return sparse_add(*input)

@@ -48,7 +48,9 @@ class SparseConvTensor:
         permanent_thrust_allocator, enable_timer: have no effect.
 
     Example:
-        >>> x = SparseConvTensor(torch.ones(2, 3), torch.IntTensor([[0, 1, 2], [1, 0, 4]]), [4, 5], 2)
+        >>> import torch
+        >>> import geomops.sparsetensor.spconv as sp
+        >>> x = sp.SparseConvTensor(torch.ones(2, 3), torch.IntTensor([[0, 1, 2], [1, 0, 4]]), [4, 5], 2)
         >>> x.dense().shape
         torch.Size([2, 3, 4, 5])
     """

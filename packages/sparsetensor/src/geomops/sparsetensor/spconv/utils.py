@@ -82,7 +82,9 @@ class PointToVoxel(_Voxelizer):
         device: where the points will be.
 
     Example:
-        >>> voxelize = PointToVoxel([1, 1, 1], [0, 0, 0, 8, 8, 4], 3, 100, 5)
+        >>> import torch
+        >>> import geomops.sparsetensor.spconv as sp
+        >>> voxelize = sp.utils.PointToVoxel([1, 1, 1], [0, 0, 0, 8, 8, 4], 3, 100, 5)
         >>> voxels, indices, counts = voxelize(torch.tensor([[6.5, 2.5, 0.5], [6.1, 2.0, 0.9]]))
         >>> list(voxels.shape), indices.tolist(), counts.tolist()
         ([1, 5, 3], [[0, 2, 6]], [2])

@@ -93,6 +93,20 @@ def has_hooks(module: nn.Module) -> bool:
         return True
 
 
+def stay_unhooked(modules: Sequence[nn.Module]) -> Callable[[], bool]:
+    """A test of whether these modules still have no hook, and the classes and forwards that they have now. It makes no
+    Python call for each."""
+    kinds, dicts = list(map(type, modules)), list(map(vars, modules))
+    owners, names = [each for each in dicts for _ in _HOOKS], [f"_{name}" for name in _HOOKS] * len(dicts)
+    forward = ["forward"] * len(dicts)
+    forwards = list(map(dict.get, dicts, forward))
+    return lambda: (
+        not any(map(dict.get, owners, names))
+        and list(map(type, modules)) == kinds
+        and list(map(dict.get, dicts, forward)) == forwards
+    )
+
+
 def has_global_hooks() -> bool:
     """Whether there is a hook on all modules."""
     return any(_global_hooks)

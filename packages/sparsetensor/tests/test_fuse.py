@@ -230,7 +230,8 @@ def test_calls_and_launches_of_a_block(pair, device, style, frozen):
     with torch.no_grad():
         calls, kernels = profile(lambda: model.eval()(x), device)
     assert calls == {"convolve_normalize": 2}
-    assert kernels <= 2 * 3  # packing, the product, and the sum of a small layer's parts
+    # A layer packs, multiplies, and adds up its parts if it is small. Indices that a program holds are compared.
+    assert kernels <= 2 * 3 + 3 * isinstance(x, spconv.SparseConvTensor)
 
     model.train(not frozen)
     calls, _ = profile(lambda: torch.autograd.grad(model(x).features, x.features, kept.features), device)

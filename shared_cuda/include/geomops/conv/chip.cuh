@@ -47,9 +47,4 @@ Arithmetic arithmetic_for(const Hardware& hardware, bool tf32, bool is_long) {
   return hardware.is_data_centre && is_long ? Arithmetic::split : Arithmetic::registers;
 }
 
-inline int variant(const char* name) {
-  const char* text = getenv(name);
-  return text ? atoi(text) : 0;
-}  // EXPERIMENT
-
 }  // namespace geomops::conv

@@ -93,16 +93,6 @@ void choose_mma_tile(const Call<T>& call) {
   using Wide128 = WideTile<2, 2, 2, 3>;
   using Shallow128 = WideTile<2, 2, 2, 2>;  // so that two blocks fit on an A100
   if constexpr (sizeof(T) == 2) {
-    if constexpr (std::is_same_v<T, Half>) {
-      switch (variant("FV")) {
-        case 1: return call.template wide<WideTile<2, 2, 2, 3, 0>>();
-        case 2: return call.template wide<WideTile<2, 2, 2, 3, 1>>();
-        case 3: return call.template wide<WideTile<2, 2, 2, 3, 2>>();
-        case 4: return call.template wide<WideTile<2, 2, 2, 3, 3>>();
-        case 5: return call.template wide<WideTile<2, 2, 2, 3, 4>>();
-        case 6: return call.template wide<WideTile<2, 2, 2, 3, 5>>();
-      }
-    }
     if (call.hardware.is_data_centre && call.rounds(2, 128) > 1 && call.fills(64)) {
       if (!call.fills(128) || call.features.granules % Wide128::kDepth != 0) return call.template wide<Wide64>();
       return call.hardware.is_a100 ? call.template wide<Shallow128>() : call.template wide<Wide128>();
@@ -145,7 +135,8 @@ Method method_for(const Hardware& hardware, bool tf32, int64_t rows, int64_t tap
   if (is_16_bit && is_narrow(rows, taps, inputs, outputs))
     return {arithmetic, true, inputs > 16 && rows > kManyRows, 3};
   // A second pass repays its trip through memory where products take longest.
-  const bool is_slow = arithmetic == Arithmetic::tensor ? !is_16_bit && !hardware.has_wgmma && inputs > 96 : inputs > 16;
+  const bool is_slow =
+      arithmetic == Arithmetic::tensor ? !is_16_bit && !hardware.has_wgmma && inputs > 96 : inputs > 16;
   return {arithmetic, false, is_slow && rows > kManyRows && taps >= kManyTaps ? 2 : 1, 0};
 }
 
@@ -169,13 +160,11 @@ void forward(const Cuda& on, const Forward<T>& problem, const Plans& given, cons
     const Plans plans{is_planned ? given.entries : own.data(), method.groups};
     const detail::Call<T> call{on, problem, features, plans, hardware};
     if constexpr (kHasRegisterTiles<T>) {
-      if (method.arithmetic == Arithmetic::registers)
-        return call.template tiled<FloatProduct<T>, detail::FloatBand>();
+      if (method.arithmetic == Arithmetic::registers) return call.template tiled<FloatProduct<T>, detail::FloatBand>();
     }
     if constexpr (sizeof(T) == 4) {
       if (method.arithmetic == Arithmetic::split) return detail::choose_split_tile(call);
-      if (call.suits_hopper_floats())
-        return detail::choose_hopper_tile<Tf32Stage>(call);
+      if (call.suits_hopper_floats()) return detail::choose_hopper_tile<Tf32Stage>(call);
     } else if (hardware.has_wgmma) {
       return detail::choose_hopper_tile<HalfStage<T>>(call);
     }

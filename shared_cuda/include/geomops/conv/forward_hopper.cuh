@@ -125,7 +125,7 @@ struct HopperBlock {
   }
 
   // The warps take shares of 16 rows in turn. Eight lanes copy a row's 128 bytes, for four adjacent rows.
-  __device__ void gather(int warp, const Rows& features) const {
+  __device__ void gather(int warp, const Rows& features, const Output<T>& out, const Carry& carry) const {
     RingCursor jobs(shared.job_barriers);
     RingCursor stages(shared.stage_barriers);
     constexpr int kTurnRows = kGatherers * kShare, kTurns = ceil_div(kRows, kTurnRows);
@@ -134,7 +134,14 @@ struct HopperBlock {
       jobs.wait_until_filled();
       const Job job = shared.jobs[jobs.slot];
       if (job.tap == kStop) break;
-      if (job.tap == plan.taps) continue;
+      if (job.tap == plan.taps) {
+        // The multipliers are still some stages from their store, whose loads would each wait for memory.
+#pragma unroll 1
+        for (int row = warp * kWarpSize + lane; row < kRows; row += kGatherers * kWarpSize) {
+          out.prefetch(shared.job_rows[jobs.slot][row], job.column_tile * kWidth, kWidth, carry);
+        }
+        continue;
+      }
       const Granule* const slabs =
           weights.slab(job.column_tile, (plan.first_tap + job.tap) * (weights.granules_per_tap / kSlab));
 #pragma unroll 1
@@ -226,7 +233,7 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
   if (warp < Block::kMultipliers) {
     block.multiply(warp / 4, out, sizeof(T) == 4 ? carry : Carry{});
   } else if (warp < Block::kThreads / kWarpSize - 1) {
-    block.gather(warp - Block::kMultipliers, features);
+    block.gather(warp - Block::kMultipliers, features, out, carry);
   } else if (threadIdx.x % kWarpSize == 0) {
     block.schedule(tiles, claimed);
   }

@@ -1,7 +1,8 @@
 // The gather-GEMM of large 16-bit layers without wgmma. With one band a block, such a layer waits for its weights to
 // come from the L2 cache, so here several bands share them, and each warp has a whole 64 x 64 tile of sums. That leaves
 // registers for few warps, which must hide their own latencies: a warp loads the operands of one step of 16 channels
-// while it multiplies those of the step before, across the barrier between stages too.
+// while it multiplies those of the step before, across the barrier between stages too. A band skips a
+// tap whole or not at all, since branches among the products cost more than the zeros that they spare.
 #pragma once
 
 #include "geomops/conv/passes.cuh"
@@ -10,9 +11,8 @@
 namespace geomops::conv {
 
 // kBands bands by kWarps warps of 64 outputs, in kStages stages of kSlabs slabs.
-template <int kBands_, int kWarps_, int kSlabs_, int kStages_, int kMode_ = 0>
+template <int kBands_, int kWarps_, int kSlabs_, int kStages_>
 struct WideTile {
-  static constexpr int kMode = kMode_;
   static constexpr int kBands = kBands_, kWarps = kWarps_, kSlabs = kSlabs_, kStages = kStages_;
   static constexpr int kWidth = 64 * kWarps, kThreads = kBands * kWarps * kWarpSize, kDepth = kSlabs * kSlab;
 
@@ -46,8 +46,8 @@ class StageLoader {
 
   __device__ static int band() { return threadIdx.x / kBandThreads; }
 
-  // Returns a bit for every 16 rows of this band that are not all zeros.
-  __device__ uint32_t copy_next(typename Tile::Stage& stage) {
+  // Returns whether this band has the stage's tap.
+  __device__ bool copy_next(typename Tile::Stage& stage) {
     if (done_ == weights_.granules_per_tap) begin_tap();
     if (done_ < weights_.granules_per_tap) {
       const int column = threadIdx.x % Tile::kDepth;
@@ -55,8 +55,7 @@ class StageLoader {
       const uint32_t limit = source.granules > 0 ? 1u << 31 : 0;
       Granule* const target = stage.rows[band()] + Tile::in_band(own_row(), column);
 #pragma unroll
-      for (int i = 0; i < kCopies; ++i) {
-        if (Tile::kMode & 4 ? !fragments_ : !(fragments_ >> i * kRowsAtOnce / 16 & (kRowsAtOnce > 16 ? 3 : 1))) continue;
+      for (int i = 0; i < kCopies && has_tap_; ++i) {
         ptx::copy_async<16>(target + i * kRowsAtOnce * Tile::kDepth, source.at(inputs_[i]), inputs_[i] < limit);
       }
 #pragma unroll
@@ -66,7 +65,7 @@ class StageLoader {
       slabs_ += Tile::kWidth * Tile::kDepth, done_ += Tile::kDepth, ++stages;
     }
     ptx::commit_copies();
-    return fragments_;
+    return has_tap_;
   }
 
  private:
@@ -92,7 +91,7 @@ class StageLoader {
 
   __device__ void begin_tap() {
     if (!more_) return;
-    fragments_ = present_fragments(next_);
+    has_tap_ = __any_sync(kAllLanes, (next_[0] & next_[1]) >= 0);
     inputs_ = make_pack<kCopies>([&](int i) {
       return uint32_t(__shfl_sync(kAllLanes, next_[i * kRowsAtOnce / kWarpSize], i * kRowsAtOnce + own_row()));
     });
@@ -105,8 +104,7 @@ class StageLoader {
   const PackedWeights& weights_;
   LiveTaps ahead_;
   int first_row_, tile_, done_;
-  bool more_;
-  uint32_t fragments_ = 0;
+  bool more_, has_tap_ = false;
   Pack<int, 2> next_;
   Pack<uint32_t, kCopies> inputs_;
   const Granule* slabs_;
@@ -129,10 +127,9 @@ struct StepOperands {
   }
 
   template <typename T>
-  __device__ void add_to(BandSums<2>& sums, uint32_t fragments) const {
+  __device__ void add_to(BandSums<2>& sums) const {
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
-      if (!(fragments >> f & 1)) continue;
 #pragma unroll
       for (int j = 0; j < 8; ++j)
         ptx::mma<T>(sums[f][j], rows[f], {weights[j / 2][j % 2 * 2], weights[j / 2][j % 2 * 2 + 1]});
@@ -152,9 +149,9 @@ __global__ void __launch_bounds__(Tile::kThreads, 256 / Tile::kThreads)
   StageLoader<Tile> loader(plan, features, weights, first_band, tile);
   const int band = loader.band(), first_line = threadIdx.x / kWarpSize % Tile::kWarps * 64;
 
-  uint32_t queue = 0;  // the fragments of each stage in flight, oldest lowest
+  uint32_t queue = 0;  // a bit for each stage in flight, oldest lowest: whether this band has its tap
 #pragma unroll 1
-  for (int stage = 0; stage < kStages; ++stage) queue |= loader.copy_next(stages[stage]) << kFragments * stage;
+  for (int stage = 0; stage < kStages; ++stage) queue |= loader.copy_next(stages[stage]) << stage;
   ptx::wait_for_copies<kStages - 1>();
   __syncthreads();
 
@@ -163,7 +160,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 256 / Tile::kThreads)
   operands[0].load<Tile>(stages[0], band, first_line, 0);
 #pragma unroll 1
   for (int done = 0, stage = 0; done < loader.stages; ++done) {
-    const uint32_t fragments = queue;
+    const bool has_tap = queue & 1;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const int spent = stage;
@@ -172,16 +169,9 @@ __global__ void __launch_bounds__(Tile::kThreads, 256 / Tile::kThreads)
         __syncthreads();
         stage = stage + 1 == kStages ? 0 : stage + 1;
       }
-      const uint32_t next = step == kSteps - 1 ? fragments >> kFragments : fragments;
-      if (!(Tile::kMode & 2) || (next & 15))
-        operands[(step + 1) % 2].template load<Tile>(stages[stage], band, first_line, (step + 1) % kSteps);
-      if ((Tile::kMode & 1) && step == kSteps - 1) queue = queue >> kFragments | loader.copy_next(stages[spent]) << kFragments * (kStages - 1);
-      if (Tile::kMode & 4) {
-        if (fragments & 15) operands[step % 2].template add_to<T>(sums, 15);
-      } else {
-        operands[step % 2].template add_to<T>(sums, fragments);
-      }
-      if (!(Tile::kMode & 1) && step == kSteps - 1) queue = queue >> kFragments | loader.copy_next(stages[spent]) << kFragments * (kStages - 1);
+      operands[(step + 1) % 2].template load<Tile>(stages[stage], band, first_line, (step + 1) % kSteps);
+      if (step == kSteps - 1) queue = queue >> 1 | loader.copy_next(stages[spent]) << (kStages - 1);
+      if (has_tap) operands[step % 2].template add_to<T>(sums);
     }
   }
   store_band<MmaLanes>(sums, plan.outputs() + (first_band + band) * kBand, tile * Tile::kWidth + first_line, out, {});

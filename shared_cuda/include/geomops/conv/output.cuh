@@ -2,6 +2,7 @@
 #pragma once
 
 #include "geomops/conv/packing.cuh"
+#include "geomops/ptx/prefetch.cuh"
 
 namespace geomops::conv {
 
@@ -55,6 +56,16 @@ struct Output {
         residual(static_cast<const T*>(problem.epilogue.residual)),
         columns(problem.weight.outputs),
         relu(problem.epilogue.relu) {}
+
+  // Brings into the L2 cache what `store` will read for these outputs of a row.
+  __device__ void prefetch(int row, int first, int count, const Carry& carry) const {
+    const auto fetch = [&](const auto* matrix) {
+      for (int column = first; matrix && column < min(first + count, columns); column += 64 / sizeof(*matrix)) {
+        ptx::prefetch_to_l2(matrix + int64_t{row} * columns + column);
+      }
+    };
+    if (row >= 0) fetch(carry.from), fetch(carry.to ? nullptr : residual);
+  }
 
   // Applies the epilogue to N adjacent outputs of a row, and writes them. Row -1 is padding.
   template <int N>

@@ -87,11 +87,18 @@ __global__ void __launch_bounds__(kAddThreads)
 
 }  // namespace detail
 
-// Calls fill(partials), and adds them up.
+// Calls fill(partials), and adds them up. The sums of a single region may be the result as they are.
 template <typename T, typename Fill>
 void sum_over_regions(const Cuda& on, const WeightGradient<T>& problem, const Regions& regions, const Fill& fill) {
   Partials<Wide<T>> partials{nullptr, problem.table.taps, problem.out.inputs,
                              round_up(problem.out.outputs, kPartialsAtOnce)};
+  const Weights& out = problem.out;
+  const bool is_alike = size_of(out.dtype) == sizeof(Wide<T>) && out.strides[2] == 1 &&
+                        out.strides[1] == partials.pitch && out.strides[0] == int64_t{out.inputs} * partials.pitch;
+  if (regions.count == 1 && is_alike && out.outputs == partials.pitch && !problem.table.flipped) {
+    partials.data = static_cast<Wide<T>*>(out.data);
+    return fill(partials);
+  }
   const Scratch<Wide<T>> memory(on, regions.count * partials.per_region());
   partials.data = memory.data();
   fill(partials);

@@ -147,7 +147,7 @@ class FusedForward:
     def _add_variant(self, kinds: tuple[type, ...], names: tuple[str, ...]) -> None:
         trace, matcher = _analyse(self._module, kinds, names)
         program = matcher.program() if matcher and matcher.chains else None
-        self._variants.append(_Variant((kinds, names), list(trace.guards.values()), trace.matrix_inputs, program))
+        self._variants.append(_Variant((kinds, names), trace.guards(), trace.matrix_inputs, program))
 
 
 def _usual_kinds(module: nn.Module) -> list[type]:

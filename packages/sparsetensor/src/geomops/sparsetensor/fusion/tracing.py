@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor, nn
 
-from .._runtime.watchers import has_hooks, is_plain
+from .._runtime.watchers import has_hooks, is_plain, stay_unhooked
 from ..spconv.modules import SparseSequential, is_spconv_module
 from ..spconv.tensor import SparseConvTensor
 from .program import ByName, Guard, Method, Step
@@ -54,7 +54,7 @@ class Trace:
         probe: Probe | None = None,
     ) -> None:
         self.steps: list[Step] = []
-        self.guards: dict[tuple[Any, ...], Guard] = {}
+        self._guards: dict[tuple[Any, ...], Guard] = {}
         self.constants: dict[int, Any] = {}
         self.held: dict[Held, Any] = {}
         self.kinds: dict[Value, type] = {}
@@ -70,6 +70,7 @@ class Trace:
         # Whether each call of a module was followed, which a probe takes over from the first trace.
         self._followed: dict[tuple[int, int], bool] = first._followed if first else {}
         self._numbers: dict[Value, int] = {}
+        self._unhooked: dict[int, nn.Module] = {}
         self._proxies: dict[int, Any] = {}
         self._matrices: dict[Value, int] = {}  # the features of an input or of a convolution, with its number
         self._called: set[int] = set()  # the modules that a step may have changed
@@ -92,6 +93,9 @@ class Trace:
 
     def again(self, probe: Probe) -> Trace:
         return Trace(self._module, *self._signature, self._runs_own_forward, self, probe)
+
+    def guards(self) -> list[Guard]:
+        return [(stay_unhooked(list(self._unhooked.values())), True), *self._guards.values()]
 
     def followed_modules(self) -> set[int]:
         """The ids of the modules whose own steps are among these."""
@@ -197,8 +201,8 @@ class Trace:
 
     def _guarded(self, question: Callable[..., Any], *args: Any) -> Any:
         key = question, *(each if type(each) is str else id(each) for each in args)
-        self.guards[key] = partial(question, *args), question(*args)
-        return self.guards[key][1]
+        self._guards[key] = partial(question, *args), question(*args)
+        return self._guards[key][1]
 
     def read(self, getter: Callable[..., Any], *args: Any, owner: Any = None) -> Any:
         """``getter(*args)``: now, under a guard, or as a step if it is a tensor or a call may have changed it."""
@@ -242,7 +246,7 @@ class Trace:
         items = _items(container)
         if self._may_have_changed(container) and not (items and isinstance(items[-1], nn.Module)):
             self.refuse(f"it reads a {type(container).__name__} that a call before may change")
-        self.guards[_holds, id(container)] = partial(_holds, container, items), True
+        self._guards[_holds, id(container)] = partial(_holds, container, items), True
         proxies = self.wrap(items)
         half = len(items) // 2
         return dict(zip(proxies[:half], proxies[half:], strict=True)) if isinstance(container, _MAPPINGS) else proxies
@@ -287,17 +291,23 @@ class Trace:
     def _call_module(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_simple = len(args) == 1 and not kwargs and type(args[0]) is not tuple
         known = LAYERS.get(type(module))
-        if is_simple and (known or type(module) in IDENTITIES) and self._guarded(is_plain, module, type(module)):
+        if is_simple and (known or type(module) in IDENTITIES) and self._is_unhooked(module, _is_plain):
             if known is None:
                 return args[0]
             inner = self._guarded(dict.get, module._modules, known.inner) if known.inner else module
             if not known.inner or (
-                LAYERS.get(type(inner)) == Known(known.role) and self._guarded(is_plain, inner, type(inner))
+                LAYERS.get(type(inner)) == Known(known.role) and self._is_unhooked(inner, _is_plain)
             ):
                 return self.record(module, args, None, known, inner, self._kind_after(known, args))
-        elif is_simple and self._guarded(self._runs_own_forward, module):
+        elif is_simple and self._is_unhooked(module, self._runs_own_forward):
             return self._follow(module, args[0])
         return self._call_unseen(module, args, kwargs)
+
+    def _is_unhooked(self, module: nn.Module, test: Callable[[nn.Module], bool]) -> bool:
+        if not test(module):
+            return self._guarded(test, module)
+        self._unhooked[id(module)] = module
+        return True
 
     def _call_unseen(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._lend(module)
@@ -320,10 +330,14 @@ class Trace:
         if type(module) is SparseSequential:
             # What a child gets depends on what the one before it gave.
             layers = [each for each in module.modules() if is_spconv_module(each)]
-            are_known = all(type(each) in (SparseSequential, *LAYERS) and is_plain(each, type(each)) for each in layers)
+            are_known = all(type(each) in (SparseSequential, *LAYERS) and _is_plain(each) for each in layers)
             return are_known and kind is SparseConvTensor
         can_know = kind is not None or type(module) is nn.Sequential
         return can_know and Trace(module, [kind or object], (), self._runs_own_forward).reason is None
+
+
+def _is_plain(module: nn.Module) -> bool:
+    return is_plain(module, type(module))
 
 
 def _is_part(module: nn.Module) -> bool:

@@ -292,6 +292,13 @@ def test_copies_and_files_are_models_of_their_own(pair, assert_same):
         assert_same(other, copy.deepcopy(plain))
 
 
+def test_folding_before_and_after(pair, assert_same):
+    fused, plain = (each.eval() for each in pair(nn.Sequential(conv(), norm(), ME.MinkowskiReLU())))
+    for model in (ME.fold_batch_norm(fused), fuse(ME.fold_batch_norm(plain))):
+        assert type(model[1]) is nn.Identity
+        assert_same(model, ME.fold_batch_norm(plain), modes=[False])
+
+
 def test_a_replica_uses_its_own_layers():
     replica = fuse(ResNet())._replicate_for_data_parallel()
     assert replica.forward.__self__ is replica

@@ -19,6 +19,7 @@ from ..minkowski.convolution import (
 )
 from ..minkowski.normalization import MinkowskiBatchNorm, MinkowskiSyncBatchNorm
 from ..modules.resnet_block import BasicBlock, Bottleneck
+from .fusing import FusedForward
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -68,7 +69,8 @@ def _place(model: nn.Module, path: str) -> tuple[nn.Module, str]:
 
 def _neighbours(parent: nn.Module) -> Iterator[tuple[str, str]]:
     """The names of children of which the first is known to feed only the second."""
-    forward = getattr(parent.forward, "__func__", None)
+    own = parent.forward.__wrapped__ if isinstance(parent.forward, FusedForward) else parent.forward
+    forward = getattr(own, "__func__", None)
     if forward is nn.Sequential.forward:
         yield from pairwise(list(parent._modules))
     for number in range(1, 1 + _BLOCK_DEPTHS.get(forward, 0)):

@@ -88,7 +88,7 @@ class Trace:
         except Refusal:
             pass
         except Exception as error:
-            self.error = error
+            self.error = error.with_traceback(None)  # its frames would keep the real call's tensors alive
             self.reason = self.reason or f"tracing it raised {type(error).__name__}: {error}"
 
     def again(self, probe: Probe) -> Trace:

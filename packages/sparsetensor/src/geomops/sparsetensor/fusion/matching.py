@@ -177,7 +177,7 @@ class Matcher:
 
     def program(self) -> Program:
         trace, ends = self._trace, {chain.steps[-1]: chain for chain in self.chains}
-        steps = []
+        steps: list[Step] = []
         for step in self._steps:
             if step.output in ends:
                 steps += self._fused(ends[step.output])

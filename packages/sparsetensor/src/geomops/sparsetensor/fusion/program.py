@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .roles import UNKNOWN, Known
@@ -20,7 +21,8 @@ class Step(NamedTuple):
     module: Any = None
 
 
-class ByName(NamedTuple):
+@dataclass(frozen=True)
+class ByName:
     """Calls a function with its last arguments by name."""
 
     function: Callable[..., Any]
@@ -31,7 +33,8 @@ class ByName(NamedTuple):
         return self.function(*args[:first], **dict(zip(self.names, args[first:], strict=True)))
 
 
-class Method(NamedTuple):
+@dataclass(frozen=True)
+class Method:
     name: str
 
     def __call__(self, owner: Any, *args: Any, **kwargs: Any) -> Any:

@@ -123,7 +123,11 @@ class Held(Proxy):
         return not hasattr(type(real(self)), "__len__") or len(self) > 0
 
     def __eq__(self, other: object) -> bool:
-        if any(type(real(each)).__eq__ is not object.__eq__ for each in (self, other) if isinstance(each, Held)):
+        if any(
+            inspect.getattr_static(type(real(each)), "__eq__") is not object.__eq__
+            for each in (self, other)
+            if isinstance(each, Held)
+        ):
             _trace(self).refuse(f"it compares a {type(real(self)).__name__}")
         return self is other
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
@@ -347,7 +348,8 @@ def _is_part(module: nn.Module) -> bool:
     return len(convolutions_in(module)) == 1 and not type(module).forward.__module__.startswith("geomops.")
 
 
-class _Collect(NamedTuple):
+@dataclass(frozen=True)
+class _Collect:
     kind: type
 
     def __call__(self, *parts: Any) -> Any:

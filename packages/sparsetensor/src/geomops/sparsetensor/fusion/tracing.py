@@ -247,7 +247,13 @@ class Trace:
         items = _items(container)
         if self._may_have_changed(container) and not (items and isinstance(items[-1], nn.Module)):
             self.refuse(f"it reads a {type(container).__name__} that a call before may change")
-        self._guards[_holds, id(container)] = partial(_holds, container, items), True
+        if isinstance(container, nn.Module):  # whose own iterator is slow
+            self._guards[_holds, id(container)] = (
+                partial(_has_children, container, list(container._modules.items())),
+                True,
+            )
+        else:
+            self._guards[_holds, id(container)] = partial(_holds, container, items), True
         proxies = self.wrap(items)
         half = len(items) // 2
         return dict(zip(proxies[:half], proxies[half:], strict=True)) if isinstance(container, _MAPPINGS) else proxies
@@ -378,3 +384,7 @@ def _items(container: Any) -> tuple[Any, ...]:
 def _holds(container: Any, items: tuple[Any, ...]) -> bool:
     now = _items(container)
     return len(now) == len(items) and all(map(operator.is_, now, items))
+
+
+def _has_children(container: nn.Module, children: list[Any]) -> bool:
+    return list(container._modules.items()) == children

@@ -9,7 +9,6 @@ import argparse
 import math
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +23,9 @@ from bench_graphconv import plain_sum
 from bench_scatter import plain_pool
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from scans import PASS_COLUMNS, Array, ScanError, read_scan, street_scene
+from scan_tables import Array
+from scans import add_scan_options, chosen_scan, without_strays
+from street import street_scene
 from timer import device_name, format_table, time_call
 from torch import Tensor
 from workloads import CorrelationCase
@@ -41,10 +42,11 @@ BACKGROUND = "#14181f"
 
 def into_cube(scan: Array) -> Tensor:
     """All but the stray points, in the cube [-1, 1]^3. float32 comes last, being too coarse for map coordinates."""
-    points, strays = torch.from_numpy(scan), len(scan) // 50
-    low, high = points.kthvalue(1 + strays, 0).values, points.kthvalue(len(points) - strays, 0).values
-    points = (points - (low + high) / 2) / (0.53 * (high - low).max().clamp(min=1e-3))
-    return points[(points.abs() < 0.999).all(1)].float()
+    points = torch.from_numpy(without_strays(scan))
+    low, high = points.aminmax(dim=0)
+    size = 0.501 * ((high - low).max() or 1)
+    corner = ((low - high) / size * 8).floor() / 16  # on a cell's face, so that level ground is one layer of cells
+    return ((points - low) / size + corner).float()
 
 
 def fit_octree(points: Tensor) -> tour.Octree:
@@ -64,9 +66,10 @@ def colours(name: str, values: Tensor) -> Tensor:
 
 def panels(points: Tensor, octree: tour.Octree) -> dict[str, Tensor]:
     """[H, W, 4] images, by their titles."""
-    cells, ground, top = octree.cells, points[:, 2].kthvalue(1 + len(points) // 100).values, points[:, 2].max()
-    target = points.new_tensor([0, 0, ground])
-    view, other = (octree.view(*tour.camera_rays(target, WIDTH, aside)) for aside in (0, 0.15))
+    cells, centres = octree.cells, (octree.cells + 0.5) * 2 / 2**octree.level - 1
+    ground, top = centres[:, 2].quantile(centres.new_tensor([0.01, 0.999]))
+    camera = tour.Camera(centres, 2 / 2**octree.level, WIDTH)
+    view, other = (octree.view(*camera.rays(aside)) for aside in (0, camera.baseline))
     seen, grain = view.cell >= 0, torch.rand(len(cells)).to(points)
 
     def by_height(z: Tensor) -> Tensor:
@@ -81,7 +84,7 @@ def panels(points: Tensor, octree: tour.Octree) -> dict[str, Tensor]:
     heights = tour.height_map(points, octree.level).flip(0)
     nearness = tour.disparity(*(grain[each.cell] * (each.cell >= 0) for each in (view, other)))
     return {
-        "spc: rays and shadows through an octree": painted(by_height((cells[:, 2] + 0.5) * 2 / 2**octree.level - 1)),
+        "spc: rays and shadows through an octree": painted(by_height(centres[:, 2])),
         "scatter: each pillar's height": image(by_height(heights), heights.isfinite()),
         "sparsetensor: normals by convolution": image(0.2 + 0.75 * tour.normals(cells).abs()[view.cell]),
         "graphconv: objects by diffusion": painted(0.25 + 0.75 * colours("hsv", tour.object_hues(cells))),
@@ -139,7 +142,7 @@ def races(points: Tensor, octree: tour.Octree) -> Iterator[Race]:
         lambda: plain_spc.conv3d(feats, convolve.kernel, cells, tour.steps(3, device)),
     )
     # In float64, so that the two sides agree on the rays that graze a cell.
-    origin, direction = (each.flatten(0, 1) for each in tour.camera_rays(points.mean(0).double(), 200))
+    origin, direction = (each.flatten(0, 1) for each in tour.Camera(points.double(), 0.01, 200).rays())
     yield Race(
         "spc",
         f"trace {len(origin):,} rays",
@@ -159,10 +162,7 @@ def check_and_time(race: Race, device: torch.device) -> dict[str, str]:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "file", nargs="?", type=Path, help="a .bin, .npy, .npz or .ply scan (default: a made-up street)"
-    )
-    parser.add_argument("--columns", type=int, metavar="N", help=f"if a .bin's layout is in doubt, {PASS_COLUMNS}")
+    add_scan_options(parser, "a scan to show in place of a generated street")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu", help="cpu, cuda or cuda:N")
     parser.add_argument("--output", type=Path, default=Path("tour.png"), help="default: %(default)s")
     options = parser.parse_args()
@@ -174,8 +174,6 @@ def parse_options() -> argparse.Namespace:
         )
     if options.output.suffix.lower() != ".png" or not options.output.parent.is_dir():
         parser.error(f"--output is {options.output}, expected a .png file in a folder that exists")
-    if options.columns is not None and not options.file:
-        parser.error("--columns needs a .bin file")
     return options
 
 
@@ -183,13 +181,9 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     device = torch.device(options.device)
-    with warnings.catch_warnings(record=True) as notes:
-        try:
-            scan = read_scan(options.file, options.columns) if options.file else street_scene()
-        except ScanError as error:
-            sys.exit(f"error: {error}")
-    for note in notes:
-        print(f"warning: {note.message}", file=sys.stderr)
+    scan = chosen_scan(options)
+    if scan is None:
+        scan = street_scene()
     torch.manual_seed(0)
     points = into_cube(scan).to(device)
     octree = fit_octree(points)

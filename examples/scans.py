@@ -1,191 +1,174 @@
-"""Point clouds for the demo: read from a file, or generated. Each is a float64 [N, 3] array of x, y, z."""
+"""Reads the points of a scan, as a float64 [N, 3] array of x, y, z, which keeps the digits of map coordinates.
+
+A library reads each format, and is imported only when that format is read.
+"""
 
 from __future__ import annotations
 
-import tokenize
+import argparse
+import re
+import sys
+import tempfile
 import warnings
-import zipfile
-import zlib
+from collections.abc import Callable
+from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from scan_bin import PASS_COLUMNS, read_bin
+from scan_tables import Array, ScanError, named_axes, points_of, stacked
+from scan_text import read_text
 
-Array = NDArray[Any]
-
-LAYOUTS = {4: "KITTI", 5: "nuScenes", 6: "ScanNet"}
-MOST_COLUMNS = 32
-POINT_KEYS = ("points", "pc", "xyz")
-PASS_COLUMNS = f"pass --columns N ({', '.join(f'{count} for {name}' for count, name in LAYOUTS.items())})"
+POINT_KEYS = ("points", "pc", "xyz", "cloud", "pointcloud", "point_cloud", "vertices")
+FARTHEST = 1e12  # some scanners mark a missing point with the largest float
 
 
-class ScanError(Exception):
-    """A file that cannot be read with confidence. The message says what to do."""
-
-
-def read_scan(path: Path, columns: int | None = None) -> Array:
-    """The finite points of a .bin, .npy, .npz or .ply file. `columns` is the number of float32 values a .bin row."""
-    suffix = path.suffix.lower()
-    if not path.is_file():
-        raise ScanError(f"{path} is not a file: check the path, or name no file to use a generated street")
-    if suffix not in (".bin", ".npy", ".npz", ".ply"):
-        raise ScanError(f"{path} is not a .bin, .npy, .npz or .ply file: save its [N, 3] points with numpy.save")
-    if columns is not None and suffix != ".bin":
-        raise ScanError(f"{path} records its own shape: leave out --columns, which is for .bin files")
-    if path.stat().st_size == 0:
-        raise ScanError(f"{path} is empty: download or export it again")
-    try:
-        table = (
-            _read_bin(path, columns) if suffix == ".bin" else _read_ply(path) if suffix == ".ply" else _read_np(path)
-        )
-    except PermissionError:
-        raise ScanError(f"{path} may not be read: check its permissions") from None
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
-        raise ScanError(f"{path} is damaged or no {suffix} file: download or export it again ({error})") from None
-
-    points = _coordinates(table, path)
-    finite = np.isfinite(points).all(1)
-    if not finite.any():
-        raise ScanError(f"{path} holds no point with finite coordinates: export it again")
-    if not finite.all():
-        warnings.warn(f"{path}: leaving out {(~finite).sum():,} points that are NaN or infinite", stacklevel=2)
-    points = points[finite]
-    if np.abs(points).max() > 1e12:
-        raise ScanError(f"{path} has a coordinate of {np.abs(points).max():.0e}, so it is damaged: export it again")
-    return points
-
-
-def _is_table(array: Array) -> bool:
-    if array.dtype.names:
-        return {"x", "y", "z"} <= set(array.dtype.names)
-    return array.dtype.kind in "fiu" and array.ndim == 2 and 3 <= array.shape[1] <= MOST_COLUMNS
-
-
-def _coordinates(table: Array, path: Path) -> Array:
-    if not _is_table(table):
-        found = f"fields {', '.join(table.dtype.names)}" if table.dtype.names else f"{table.dtype} {list(table.shape)}"
-        raise ScanError(f"{path} holds {found}: save one row of numbers a point, starting x, y, z, such as [N, 3]")
-    if table.dtype.names:
-        return np.stack([table[axis].ravel() for axis in "xyz"], 1).astype(np.float64)
-    return table[:, :3].astype(np.float64)
-
-
-def _read_np(path: Path) -> Array:
+def _read_numpy(path: Path, key: str | None = None) -> Array:
     with path.open("rb") as file:
         if not file.read(6).startswith((b"\x93NUMPY", b"PK")):  # or NumPy would advise unpickling it
-            raise ValueError("it does not start as NumPy's files do")
+            raise ScanError("it does not start as NumPy's files do: give it the suffix of its real format")
         file.seek(0)
         contents = np.load(file)
         if isinstance(contents, np.ndarray):
-            return contents
-        keys = [key for key in contents if key in POINT_KEYS] or [key for key in contents if _is_table(contents[key])]
-        if len(keys) != 1:
+            return points_of(contents)
+        names = list(contents)
+        if key is not None:
+            if key not in names:
+                raise ScanError(f"it holds {', '.join(names)}, and no {key}: pass one of them as --key")
+            return points_of(contents[key])
+        clouds, places = [name for name in names if name.lower() in POINT_KEYS or len(names) == 1], named_axes(names)
+        if len(clouds) + bool(places) != 1:
             raise ScanError(
-                f"{path} holds {', '.join(contents) or 'no array'}, and which has the points is unclear: "
-                "save them alone, as in numpy.savez(FILE, points=array) with an [N, 3] array"
+                f"it holds {', '.join(names) or 'no array'}, and which has the points is unclear: "
+                "pass --key NAME, or save them as in numpy.savez(FILE, points=array) with an [N, 3] array"
             )
-        return contents[keys[0]]
+        return stacked([contents[names[place]] for place in places]) if places else points_of(contents[clouds[0]])
+
+
+def _header_and_body(path: Path, last_line: str) -> tuple[bytes, bytes]:
+    """The header is made ASCII, which the libraries insist on, while exporters write comments in any language."""
+    contents = path.read_bytes()
+    end = re.search(rf"[\r\n]{last_line}[ \t]*".encode(), contents)
+    if not end:
+        raise ScanError(f"it has no {last_line} line: it is cut short, or of another format")
+    header = contents[: end.end()].decode("ascii", "ignore").encode()
+    return re.sub(rb"(?m)[ \t]+(?=\r|$)", b"", header), contents[end.end() :]
 
 
 def _read_ply(path: Path) -> Array:
-    try:
-        import plyfile
-    except ImportError:
-        raise ScanError(f"reading {path} needs plyfile: pip install plyfile") from None
-    try:
-        contents = plyfile.PlyData.read(path)
-    except plyfile.PlyParseError as error:
-        raise ValueError(error) from None
+    import plyfile
+
+    header, body = _header_and_body(path, "end_header")
+    if b"format ascii" in header:  # text may have more digits than the float32 that it is declared to be
+        header = re.sub(rb"property\s+float(32)?\b", b"property double", header)
+    with tempfile.TemporaryFile() as file:  # plyfile maps a real file into memory, but reads a stream value by value
+        file.writelines([header, body])
+        file.seek(0)
+        contents = plyfile.PlyData.read(file)
     if "vertex" not in contents:
-        raise ScanError(f"{path} has no vertex element: export it as a point cloud or a mesh")
-    return contents["vertex"].data
+        raise ScanError("it has no vertex element: export it as a point cloud or a mesh")
+    return points_of(contents["vertex"].data)
 
 
-def _read_bin(path: Path, columns: int | None) -> Array:
-    if columns is not None and not 3 <= columns <= MOST_COLUMNS:
-        raise ScanError(f"--columns is {columns}, expected 3 to {MOST_COLUMNS}")
-    size = path.stat().st_size
-    if size % 4:
-        raise ScanError(f"{path} has {size:,} bytes, no whole number of float32 values: download or export it again")
-    values = np.fromfile(path, "<f4")
-    # Other types read as float32 have random exponents. Time stamps are large too, but stay below this bound.
-    magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
-    if ((magnitudes > 1e19) | (magnitudes < 1e-25)).sum() > len(values) / 100:
-        raise ScanError(f"{path} does not hold little-endian float32 values: save its [N, 3] points with numpy.save")
+def _read_pcd(path: Path) -> Array:
+    import pypcd4
 
-    period = column_period(values)
-    if columns is None:
-        if period not in LAYOUTS:
-            evidence = f"its values repeat in a pattern of {period}" if period else "its values show no clear pattern"
-            raise ScanError(f"the column count of {path} is in doubt, since {evidence}: {PASS_COLUMNS}")
-        columns = period
-    elif period and columns % period:
-        warnings.warn(f"{path}: reading {columns} columns as asked, but it looks like {period}", stacklevel=3)
-    if len(values) % columns:
-        raise ScanError(
-            f"{path} has {len(values):,} values, no whole number of {columns}-column rows: "
-            f"if it was cut short, download it again; if it has other columns, {PASS_COLUMNS}"
-        )
-    return values.reshape(-1, columns)
+    header, body = _header_and_body(path, "DATA")
+    if body.startswith(b"ascii"):  # as for PLY; and pypcd4 takes exactly one space between values
+        header = re.sub(rb"(?m)^SIZE.*", lambda sizes: sizes[0].replace(b"4", b"8"), header)
+        body = b"\n".join(b" ".join(line.split()) for line in body.splitlines())
+    cloud = pypcd4.PointCloud.from_fileobj(BytesIO(b"\n".join(header.splitlines()) + b" " + body))
+    return _all_of(points_of(cloud.pc_data), cloud.metadata.points)
 
 
-def column_period(values: Array) -> int | None:
-    """After how many values a flat table's pattern repeats, or None if the evidence is weak.
+def _read_las(path: Path) -> Array:
+    import laspy
 
-    The size of the file cannot tell: most nuScenes and ScanNet files also divide into KITTI's rows. But each column
-    has a range of its own, so a value's place in its row predicts its rank among all values. A wrong count mixes the
-    columns and predicts less, and a multiple of the right one predicts no more.
+    cloud = laspy.read(path)
+    return _all_of(cloud.xyz, cloud.header.point_count)
+
+
+def _all_of(points: Array, promised: int) -> Array:
+    if len(points) < promised:
+        raise ScanError(f"it is cut short, at {len(points):,} of {promised:,} points: download or export it again")
+    return points
+
+
+READERS: dict[str, Callable[..., Array]] = {
+    ".bin": read_bin,
+    **dict.fromkeys([".npy", ".npz"], _read_numpy),
+    ".ply": _read_ply,
+    ".pcd": _read_pcd,
+    **dict.fromkeys([".las", ".laz"], _read_las),
+    **dict.fromkeys([".xyz", ".txt", ".csv", ".tsv", ".pts"], read_text),
+}
+
+
+def read_scan(path: Path, columns: int | None = None, key: str | None = None) -> Array:
+    """A file's points. `columns` is the number of values in a row of a .bin, and `key` names an array of an .npz."""
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise ScanError(f"{path} is not a file: check the path")
+    if suffix not in READERS:
+        raise ScanError(f"{path} is none of {' '.join(READERS)}: export it as one, or save its points with numpy.save")
+    if columns is not None and suffix != ".bin":
+        raise ScanError(f"{path} records its own shape: leave out --columns, which is for .bin files")
+    if key is not None and suffix != ".npz":
+        raise ScanError(f"{path} is no archive of arrays: leave out --key, which is for .npz files")
+    if path.stat().st_size == 0:
+        raise ScanError(f"{path} is empty: download or export it again")
+    try:
+        stored = READERS[suffix](path, *(option for option in (columns, key) if option is not None))
+    except ScanError as error:
+        raise ScanError(f"{path}: {error}") from None
+    except ModuleNotFoundError as error:
+        raise ScanError(f"reading {path} needs a library: pip install {error.name}") from None
+    except PermissionError:
+        raise ScanError(f"{path} may not be read: check its permissions") from None
+    except Exception as error:  # the libraries' errors share no narrower class
+        raise ScanError(f"{path} cannot be read as {suffix} ({type(error).__name__}: {error})") from error
+
+    points = stored.astype(np.float64)
+    present = (np.abs(points) < FARTHEST).all(1)
+    if not present.any():
+        raise ScanError(f"{path} holds no point whose coordinates are numbers below {FARTHEST:.0e}")
+    if not present.all():
+        warnings.warn(f"{path}: leaving out {(~present).sum():,} points that are blank, NaN or huge", stacklevel=2)
+    points = points[present]
+    if stored.dtype == np.float32 and (step := np.spacing(np.abs(np.median(stored[present], axis=0)).max())) > 0.01:
+        warnings.warn(f"{path} has float32 coordinates, rounded to steps of {step:.2g}: export float64", stacklevel=2)
+    return points
+
+
+def without_strays(points: Array) -> Array:
+    """The points in a cube around the bulk of a scan.
+
+    The first pass drops what lies far away, up to a tenth of the points on each side. The second trims the fringe.
     """
-    if len(values) < 1000:
+    for share, reach in ((0.1, 3), (0.01, 0.55)):
+        distinct = np.unique(points[:: 1 + len(points) // 100_000], axis=0)  # rays with no echo may all be at zero
+        low, high = np.quantile(distinct, [share, 1 - share], axis=0, method="nearest")
+        points = points[(np.abs(points - (low + high) / 2) <= reach * (high - low).max()).all(1)]
+    return points
+
+
+def add_scan_options(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("file", nargs="?", type=Path, help=f"{purpose}: {' '.join(READERS)}")
+    parser.add_argument("--columns", type=int, metavar="N", help=f"if a .bin's layout is in doubt, {PASS_COLUMNS}")
+    parser.add_argument("--key", metavar="NAME", help="the array of an .npz that has the points")
+
+
+def chosen_scan(options: argparse.Namespace) -> Array | None:
+    """The scan that the command line names, if any. Warnings are printed, and an error ends the program."""
+    if not options.file:
+        if options.columns is not None or options.key is not None:
+            sys.exit("error: --columns and --key need a file")
         return None
-    sample = np.nan_to_num(values[:200_000])
-    ranks = np.stack([np.searchsorted(np.sort(each), each) for each in (sample, np.abs(sample))]).astype(np.float64)
-    total = ranks.var(1).sum()
-    if total == 0:
-        return None
-
-    def explained(count: int) -> float:
-        rows = ranks[:, : len(sample) // count * count].reshape(2, -1, count)
-        return 1 - rows.var(1, ddof=1).mean(1).sum() / total
-
-    shares = {count: explained(count) for count in range(2, MOST_COLUMNS + 1)}
-    best = max(shares.values())
-    return next(count for count, share in shares.items() if share > best - 0.02) if best > 0.15 else None
-
-
-def street_scene() -> Array:
-    """A survey of a crossroads, in metres: the ground, houses, trees and cars, with a point about every 17 cm."""
-    rng, spacing = np.random.default_rng(0), 0.17
-
-    def patch(corner: ArrayLike, *sides: ArrayLike) -> Array:
-        grid = np.meshgrid(*(np.linspace(0, 1, 2 + int(np.linalg.norm(side) / spacing)) for side in sides))
-        return np.add(corner, np.reshape(grid, (2, -1)).T @ np.array(sides))
-
-    def box(x: float, y: float, length: float, width: float, height: float, ridge: float = 0) -> Array:
-        """Four walls, and a roof whose middle is `ridge` higher."""
-        corner, (along, across, up) = np.array([x - length / 2, y - width / 2, 0]), np.diag([length, width, 1])
-        walls = [(0, along), (0, across), (across, along), (along, across)]
-        points = np.concatenate([patch(corner + start, side, (height + ridge) * up) for start, side in walls])
-        roof = patch(corner, along, across)
-        points_top, roof[:, 2] = (height + ridge * (1 - 2 * abs(each[:, 1] - y) / width) for each in (points, roof))
-        return np.concatenate([points[points[:, 2] < points_top], roof])
-
-    def tree(x: float, y: float, radius: float) -> Array:
-        crown = rng.normal(size=(int(30 * (radius / spacing) ** 2), 3))
-        crown *= radius / np.linalg.norm(crown, axis=1, keepdims=True)
-        return np.concatenate([crown + np.array([x, y, 2 + radius]), box(x, y, 0.3, 0.3, 2.1)])
-
-    parts = [patch((-30, -30, 0), (60, 0, 0), (0, 60, 0))]
-    parts += [box(-22, 20, 10, 12, 13), box(-11.5, 19, 7, 9, 7, 3), box(14, 20, 11, 9, 6, 4), box(25, 21, 6, 8, 16)]
-    parts += [box(-20, -20, 13, 8, 4, 3), box(22, -21, 8, 7, 3, 2.5)]
-    for x, y in [(-25, 9), (-17, 9), (-9, 9), (10, 9), (18, 9), (26, 9), (-9, -11), (-9, -24), (11, -12), (12, -23)]:
-        parts.append(tree(x, y, rng.uniform(1.5, 2.3)))
-    for x, y in [(-24, 3), (-13, -3), (9, 3), (17, -3), (25, -3)]:
-        parts += [
-            box(x, y, 4.4, 1.8, 0.9),
-            box(x, y, 2.2, 1.6, 1.5),
-            box(y, x, 1.8, 4.4, 0.9),
-            box(y, x, 1.6, 2.2, 1.5),
-        ]
-    return rng.normal(np.concatenate(parts), 0.01)
+    with warnings.catch_warnings(record=True) as notes:
+        try:
+            scan = read_scan(options.file, options.columns, options.key)
+        except ScanError as error:
+            sys.exit(f"error: {error}")
+    for note in notes:
+        print(f"warning: {note.message}", file=sys.stderr)
+    return scan

@@ -7,7 +7,7 @@
     torchrun --nproc-per-node 2 examples/segment_rooms.py
 
 The network sees only which voxels are occupied and how high they are, and has met only furniture made of boxes, so
-its labels for a real room are rough. Needs geomops-sparsetensor, matplotlib and tqdm, and plyfile for a .ply scan.
+its labels for a real room are rough. Needs geomops-sparsetensor, matplotlib and tqdm.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from scans import PASS_COLUMNS, Array, ScanError, read_scan
+from scan_tables import Array
+from scans import add_scan_options, chosen_scan, without_strays
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
@@ -165,8 +166,7 @@ def draw(path: Path, panels: dict[str, tuple[Array, Array]]) -> None:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("file", nargs="?", type=Path, help="a .bin, .npy, .npz or .ply scan to label")
-    parser.add_argument("--columns", type=int, metavar="N", help=f"if a .bin's layout is in doubt, {PASS_COLUMNS}")
+    add_scan_options(parser, "a scan to label")
     parser.add_argument("--steps", type=int, default=200, help="training steps (default: 200)")
     parser.add_argument("--load", type=Path, metavar="FILE", help="start from weights that --save wrote")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the weights here")
@@ -188,10 +188,8 @@ def main() -> None:
     device = torch.device(options.device)
     if device.type == "cuda":
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
-    try:
-        scan = read_scan(options.file, options.columns) if options.file else None
-    except ScanError as error:
-        sys.exit(f"error: {error}")
+    whole = chosen_scan(options)
+    scan = None if whole is None else without_strays(whole)
     if scan is not None and not 1 <= (across := np.ptp(scan, axis=0).max()) <= 1000:
         sys.exit(f"error: {options.file} is {across:.3g} across, expected a room: save its points in metres")
 
@@ -216,10 +214,11 @@ def main() -> None:
     print(f"Unseen   {(found == truth).mean():.1%} of {len(points):,} points right, on {device}")
     print("IoU      " + ", ".join(f"{name} {each:.2f}" for name, each in zip(COLOURS, overlaps, strict=True)))
     panels = {"An unseen room": (points, truth), "The network's labels": (points, found)}
-    if scan is not None:
+    if whole is not None and scan is not None:
         found = label(folded, scan, device)
         panels[options.file.name] = scan, found
         print("Scan     " + ", ".join(f"{name} {(found == k).mean():.0%}" for k, name in enumerate(COLOURS)))
+        print(f"Strays   {len(whole) - len(scan):,} of {len(whole):,} points left out")
     draw(options.output, panels)
     print(f"Picture  {options.output.resolve()}")
 

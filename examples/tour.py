@@ -1,11 +1,13 @@
 """The stops of the demo's tour: what each package makes of one scan, whose points lie in the cube [-1, 1]^3.
 
 Nothing is learned. Cells are the leaves of the scan's octree, as integer [N, 3] coordinates.
+demo.py draws what these functions return, and running this file starts it.
 """
 
 from __future__ import annotations
 
 import math
+import runpy
 from typing import NamedTuple
 
 import torch
@@ -20,7 +22,7 @@ from geomops.graphconv import Adjacency, gather_scatter
 from geomops.scatter import Groups, dynamic_scatter, voxelization
 
 SUN = (-0.62, -0.35, 0.7)
-EYE = (1.7, -3.3, 2.5)  # from what the camera looks at
+EYE = (1.7, -3.3, 2.5)  # the camera looks from here at the middle of the cube
 STEREO_SHIFTS = 33
 
 
@@ -34,8 +36,8 @@ def pillars_of(points: Tensor, level: int) -> Tensor:
 def height_map(points: Tensor, level: int) -> Tensor:
     """geomops.scatter: the highest point of each pillar, as an image that is NaN where there is none."""
     tops, pillars = dynamic_scatter(points[:, 2:], pillars_of(points, level), "max")
-    _, y, x = pillars.long().T
-    return points.new_full((2**level, 2**level), math.nan).index_put((y, x), tops[:, 0])
+    y, x = (pillars - pillars.amin(0)).long().T[1:]
+    return points.new_full((int(y.max()) + 1, int(x.max()) + 1), math.nan).index_put((y, x), tops[:, 0])
 
 
 class View(NamedTuple):
@@ -75,14 +77,27 @@ class Octree:
         return View(cell.view(shape), light.new_ones(len(origin)).index_put((ray,), light).view(shape))
 
 
-def camera_rays(target: Tensor, width: int, aside: float = 0) -> tuple[Tensor, Tensor]:
-    """[H, W, 3] origins and directions. A step `aside` leaves what is as far away as `target` on the same pixels."""
-    eye = target.new_tensor(EYE)
-    right = normalize(torch.linalg.cross(-eye, eye.new_tensor([0, 0, 1])), dim=0)
-    down = normalize(torch.linalg.cross(-eye, right), dim=0)
-    y, x = ((torch.arange(count).to(eye) - (count - 1) / 2) * 3 / width for count in (width * 3 // 4, width))
-    direction = y[:, None, None] * down + (x[:, None] - aside) * right - eye
-    return (target + eye + aside * right).expand_as(direction), direction
+class Camera:
+    """Zooms in until the points, with `margin` around them, fill a picture of `width` by 3/4 `width` pixels."""
+
+    def __init__(self, points: Tensor, margin: float, width: int) -> None:
+        self.eye = eye = points.new_tensor(EYE)
+        self.right = normalize(torch.linalg.cross(-eye, eye.new_tensor([0, 0, 1])), dim=0)
+        down = normalize(torch.linalg.cross(-eye, self.right), dim=0)
+        # The picture lies in the plane through the origin. Perspective enlarges what is nearer than that.
+        enlarged = 1 / (1 - points @ eye / (eye @ eye))
+        low, high = (points @ torch.stack([down, self.right], 1) * enlarged[:, None]).aminmax(dim=0)
+        shape = (width * 3 // 4, width)
+        pixel = ((high - low + 3 * margin) / eye.new_tensor(shape)).max()
+        y, x = ((torch.arange(n).to(eye) - (n - 1) / 2) * pixel + (low + high)[i] / 2 for i, n in enumerate(shape))
+        self.pixels = y[:, None, None] * down + x[:, None] * self.right
+        # The step aside after which the points have moved by most of the shifts that `disparity` tries.
+        self.baseline = float(0.45 * STEREO_SHIFTS * pixel / (enlarged - 1).abs().max().clamp(min=0.05))
+
+    def rays(self, aside: float = 0) -> tuple[Tensor, Tensor]:
+        """[H, W, 3] origins and directions. A step `aside` leaves what is as far as the origin on the same pixels."""
+        origin = self.eye + aside * self.right
+        return origin.expand_as(self.pixels), self.pixels - origin
 
 
 def as_sparse(cells: Tensor, features: Tensor) -> ME.SparseTensor:
@@ -115,7 +130,7 @@ def touching(cells: Tensor) -> Tensor:
     return torch.cat([cells.new_zeros(2, 0), *(pairs for tap, pairs in taps.items() if tap < 13)], 1).T.long()
 
 
-def object_hues(cells: Tensor, rounds: int = 150) -> Tensor:
+def object_hues(cells: Tensor, rounds: int = 300) -> Tensor:
     """geomops.graphconv: random hues spread between the cells above the ground, which itself gets NaN."""
     blocks = Groups(cells[:, :2] // 32)
     above = cells[:, 2] > blocks.gather(blocks.reduce(cells[:, 2].float(), "min")) + 1
@@ -133,3 +148,7 @@ def disparity(left: Tensor, right: Tensor) -> Tensor:
     """geomops.correlation: how far left each pixel of one [H, W] picture lies in the other, which is its nearness."""
     scores = spatial_correlation_sample(describe(left), describe(right), 5, (1, STEREO_SHIFTS), padding=2)
     return STEREO_SHIFTS // 2 - scores[0, 0].max(0).indices
+
+
+if __name__ == "__main__":
+    runpy.run_module("demo", run_name="__main__")

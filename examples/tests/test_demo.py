@@ -23,9 +23,9 @@ def demo(monkeypatch, tmp_path, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.chdir(tmp_path)
 
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["demo.py", *map(str, arguments)])
-        runpy.run_path(str(EXAMPLES / "demo.py"), run_name="__main__")
+    def run(*arguments, script="demo.py"):
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
         return capsys.readouterr()
 
     return run
@@ -64,7 +64,7 @@ def test_degenerate_clouds(demo, points):
 
 
 def test_columns_and_output(demo):
-    points = cloud().astype(np.float32)
+    points = np.random.default_rng(0).random((2000, 3), np.float32)
     points[0] = np.nan
     points.tofile("scan.bin")
     with pytest.raises(SystemExit, match="in doubt"):
@@ -73,6 +73,20 @@ def test_columns_and_output(demo):
     assert "1,999 points" in printed.out
     assert "warning: scan.bin: leaving out 1 " in printed.err
     assert [file.name for file in Path().glob("*.png")] == ["other.png"]
+
+
+@pytest.mark.parametrize("size", [(8, 6, 3), (40, 2, 2), (1, 1, 9)], ids=["room", "corridor", "tower"])
+def test_a_scan_fills_its_panels_despite_strays(tour, size):
+    script, rng = importlib.import_module("demo"), np.random.default_rng(0)
+    points = script.into_cube(np.r_[rng.random((5000, 3)) * size, rng.normal(0, 1000, (200, 3))])
+    for title, pixels in script.panels(points, script.fit_octree(points)).items():
+        shown = pixels[..., 3] > 0
+        assert max(shown.any(0).float().mean(), shown.any(1).float().mean()) > 0.85, title
+
+
+def test_running_the_tour_starts_the_demo(demo):
+    np.save("scan.npy", cloud())
+    assert "| scatter: " in demo("scan.npy", script="tour.py").out
 
 
 def test_a_wrong_result_stops_it(demo, monkeypatch):

@@ -43,11 +43,12 @@ def test_training_and_then_a_users_scan(example, device):
     assert _accuracy(printed) > 90
     assert (np.ptp(image.imread("segment_rooms.png")[..., :3], axis=2) > 0.3).mean() > 0.01, "no furniture is drawn"
 
-    # Four parts of floor to three of wall, far from the origin.
+    # Four parts of floor to three of wall, far from the origin, and two stray points.
     u, v = np.random.default_rng(0).random((2, 1000))
     floor, wall = np.tile([u * 4, v * 2, u * 0], 4), np.tile([u * 3, v * 0, v * 2], 3)
-    np.save("scan.npy", np.concatenate([floor, wall], 1).T + np.array([5e5, 4e6, 300]))
+    np.save("scan.npy", np.concatenate([floor, wall, np.eye(3, 2) * 1e7], 1).T + np.array([5e5, 4e6, 300]))
     again = example("scan.npy", "--load", "rooms.pt", "--steps", 0, "--device", device)
+    assert "2 of 7,002 points left out" in again
     assert _accuracy(again) == _accuracy(printed)
     assert int(re.search(r"Scan +floor (\d+)%", again)[1]) == pytest.approx(57, abs=8)
 

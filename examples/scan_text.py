@@ -1,0 +1,107 @@
+"""Scans stored as text, one point a line. The first lines give the layout, and numpy.loadtxt reads the rest."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from itertools import product
+from operator import length_hint
+from pathlib import Path
+
+import numpy as np
+from scan_tables import UNIT, Array, ScanError, named_axes, points_of
+
+SEPARATORS = (";", "\t", "|", ",", None)  # None is any run of spaces. A comma comes late, as it may be a decimal mark
+NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+COMMENT = re.compile(r"\s*(//|%|#(?!N/A|[A-Z/0]+[!?]))")  # but not a spreadsheet's #N/A or #DIV/0!
+
+
+def read_text(path: Path) -> Array:
+    import charset_normalizer
+
+    text = charset_normalizer.from_path(path).best()
+    if text is None:
+        raise ScanError("it is not text: give it the suffix of its real format")
+    lines = str(text).replace("\N{MINUS SIGN}", "-").splitlines()
+    rows = [i for i, line in enumerate(lines) if line.strip(' \t,;|"') and not COMMENT.match(line)]
+    start, separator = _first_point(lines, rows)
+    width = len(_cells(lines[start], separator))
+    places = _named_columns(lines[:start], separator, width)
+
+    first, last = (_cells(lines[row], separator)[0] for row in (start, rows[-1]))
+    if NUMBER.fullmatch(first) and last.isalpha() and not NUMBER.fullmatch(last):
+        raise ScanError(f"line {rows[-1] + 1} starts with {last!r}, so it may be a summary and no point: remove it")
+
+    decimal_marks: set[str] = set()
+
+    def coordinate(cell: str) -> float:
+        decimal_marks.update(mark for mark in ".," if mark in cell)
+        if len(decimal_marks) > 1:
+            raise ValueError
+        return float(cell.replace(",", ".")) if cell.strip() not in ("", "NA", "n/a", "N/A", "#N/A") else math.nan
+
+    converters = {i: coordinate if i in (places or range(3)) else lambda _: 0 for i in range(width)}
+    remaining = iter([i for i in rows if i >= start])
+    try:
+        table = np.loadtxt(
+            (lines[i] for i in remaining),
+            delimiter=separator,
+            converters=converters,
+            comments=None,
+            quotechar='"',
+            ndmin=2,
+        )
+    except ValueError:
+        row = rows[-1 - length_hint(remaining)]
+        count = len(_cells(lines[row], separator))
+        if count != width:
+            cause = f"has {count} values, but line {start + 1} has {width}: correct or remove it"
+        elif len(decimal_marks) > 1:
+            cause = "mixes dots and commas in the coordinates: write one decimal mark, and no thousands separator"
+        else:
+            cause = "has x, y or z that is no number: correct it, or name the columns in a line above the points"
+        raise ScanError(f"line {row + 1}, {lines[row][:80]!r}, {cause}") from None
+    return table[:, places] if places else points_of(table)
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    line = line if separator else " ".join(line.split())
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))]
+
+
+def _first_point(lines: list[str], rows: list[int]) -> tuple[int, str | None]:
+    """The line of the first point, and what separates its values."""
+    for row, separator in product(rows[:1000], SEPARATORS):
+        cells = _cells(lines[row], separator)
+        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= 3 and not named_axes(cells):
+            break
+    else:
+        raise ScanError("it starts with no line of three numbers: write x, y and z of one point on each line")
+
+    place, numbering = rows.index(row), list(filter(None, cells))
+    if numbering == [str(i) for i in range(len(numbering))] and "." in lines[rows[-1]]:
+        return rows[place + 1], separator  # pandas heads unnamed columns 0, 1, 2
+    for earlier in reversed(rows[:place]):  # points with a faulty value must not pass for a title
+        above = _cells(lines[earlier], separator)
+        if len(above) != len(cells) or named_axes(above) or not any(re.match(r"\W*\d", cell) for cell in above):
+            break
+        row = earlier
+    return row, separator
+
+
+def _named_columns(above: list[str], separator: str | None, width: int) -> list[int] | None:
+    """The places of x, y and z according to the lines above the points, or None if those name no columns."""
+    headings = [_cells(UNIT.sub("", line).lstrip(" #/%"), separator) for line in above]
+    for row, names in reversed(list(enumerate(headings))):
+        if places := named_axes(names):
+            if len(names) != width and (places != [0, 1, 2] or '"' in above[row]):
+                raise ScanError(f"line {row + 1} names {len(names)} columns, but the points have {width}: name each")
+            return places
+    for row, names in enumerate(headings):
+        if len(names) == width and any(map(str.isalpha, above[row])) and not COMMENT.match(above[row]):
+            raise ScanError(
+                f"line {row + 1} names the columns {', '.join(names)}, and which are the coordinates is unclear: "
+                "name one each x, y and z, or start the line with # to use the first three"
+            )
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import math
 import re
+from collections.abc import Callable
 from itertools import product
 from operator import length_hint
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from scan_tables import UNIT, Array, ScanError, named_axes, points_of
 
+ENCODINGS = ["utf_8", "utf_16", "latin_1"]  # numbers read alike in Latin-1 and in the other code pages
 SEPARATORS = (";", "\t", "|", ",", None)  # None is any run of spaces. A comma comes late, as it may be a decimal mark
 NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 COMMENT = re.compile(r"\s*(//|%|#(?!N/A|[A-Z/0]+[!?]))")  # but not a spreadsheet's #N/A or #DIV/0!
@@ -20,9 +22,8 @@ COMMENT = re.compile(r"\s*(//|%|#(?!N/A|[A-Z/0]+[!?]))")  # but not a spreadshee
 def read_text(path: Path) -> Array:
     import charset_normalizer
 
-    text = charset_normalizer.from_path(path).best()
-    if text is None:
-        raise ScanError("it is not text: give it the suffix of its real format")
+    # With no threshold, a file is accepted however little it looks like prose.
+    text = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=math.inf).best()
     lines = str(text).replace("\N{MINUS SIGN}", "-").splitlines()
     rows = [i for i, line in enumerate(lines) if line.strip(' \t,;|"') and not COMMENT.match(line)]
     start, separator = _first_point(lines, rows)
@@ -41,7 +42,9 @@ def read_text(path: Path) -> Array:
             raise ValueError
         return float(cell.replace(",", ".")) if cell.strip() not in ("", "NA", "n/a", "N/A", "#N/A") else math.nan
 
-    converters = {i: coordinate if i in (places or range(3)) else lambda _: 0 for i in range(width)}
+    converters: dict[int | str, Callable[[str], float]] = {
+        i: coordinate if i in (places or range(3)) else lambda _: 0 for i in range(width)
+    }
     remaining = iter([i for i in rows if i >= start])
     try:
         table = np.loadtxt(
@@ -99,7 +102,11 @@ def _named_columns(above: list[str], separator: str | None, width: int) -> list[
                 raise ScanError(f"line {row + 1} names {len(names)} columns, but the points have {width}: name each")
             return places
     for row, names in enumerate(headings):
-        if len(names) == width and any(map(str.isalpha, above[row])) and not COMMENT.match(above[row]):
+        if (
+            len(names) == width
+            and sum(any(map(str.isalpha, name)) for name in names) > 1
+            and not COMMENT.match(above[row])
+        ):
             raise ScanError(
                 f"line {row + 1} names the columns {', '.join(names)}, and which are the coordinates is unclear: "
                 "name one each x, y and z, or start the line with # to use the first three"

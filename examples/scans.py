@@ -11,7 +11,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from io import BytesIO
+from io import BufferedReader, BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -71,13 +71,14 @@ def _read_ply(path: Path) -> Array:
 
 
 def _read_pcd(path: Path) -> Array:
-    import pypcd4
+    from pypcd4.pypcd4 import PointCloud
 
     header, body = _header_and_body(path, "DATA")
+    header = b"\n".join(header.splitlines()) + b" "
     if body.startswith(b"ascii"):  # as for PLY; and pypcd4 takes exactly one space between values
         header = re.sub(rb"(?m)^SIZE.*", lambda sizes: sizes[0].replace(b"4", b"8"), header)
         body = b"\n".join(b" ".join(line.split()) for line in body.splitlines())
-    cloud = pypcd4.PointCloud.from_fileobj(BytesIO(b"\n".join(header.splitlines()) + b" " + body))
+    cloud = PointCloud.from_fileobj(BufferedReader(BytesIO(header + body)))
     return _all_of(points_of(cloud.pc_data), cloud.metadata.points)
 
 
@@ -122,7 +123,7 @@ def read_scan(path: Path, columns: int | None = None, key: str | None = None) ->
     except ScanError as error:
         raise ScanError(f"{path}: {error}") from None
     except ModuleNotFoundError as error:
-        raise ScanError(f"reading {path} needs a library: pip install {error.name}") from None
+        raise ScanError(f"reading {path} needs a library: pip install {str(error.name).split('.')[0]}") from None
     except PermissionError:
         raise ScanError(f"{path} may not be read: check its permissions") from None
     except Exception as error:  # the libraries' errors share no narrower class

@@ -238,6 +238,7 @@ TEXTS = {
     "units.txt": "Time [s] X [m] Y [m] Z [m]\n" + text("0.5 {x} {y} {z}\n"),
     "survey.csv": "Küche\n\nPoint,Northing,Easting,Elevation,Note\n" + text('P{i},{y},{x},{z},"Tür, #{i}"\n') + ",,,,",
     "paraview.csv": '"t","Points:0","Points:1","Points:2"\n' + text("7,{x},{y},{z}\n"),
+    "titled.csv": "North yard,,\n,,\n" + text("{x},{y},{z}\n"),
     "pandas.csv": "0,1,2\n" + text("{x},{y},{z}\n"),
     "indexed.csv": ",x,y,height,z,0,1,2\n" + text("{i},{x},{y},,{z},1,1,1\n"),
     "german.csv": "X;Y;Z;Intensität\n" + text("{x};{y};{z};0.5\n").replace(".", ","),
@@ -274,6 +275,15 @@ def test_text_that_is_unclear(write, contents, advice):
     refused(write("scan.csv", contents.encode()), advice)
 
 
+@pytest.mark.parametrize(
+    ("note", "encoding"), [("台所の点群", "shift_jis"), ("Облако точек", "cp1251"), ("20 °C", "cp1252")]
+)
+def test_text_in_any_code_page(write, note, encoding):
+    pytest.importorskip("charset_normalizer")
+    path = write("scan.xyz", (f"# {note}\n" + text("{x},{y},{z}\n")).encode(encoding))
+    np.testing.assert_array_equal(scans.read_scan(path), ON_A_MAP)
+
+
 def test_blank_coordinates_are_counted(write):
     pytest.importorskip("charset_normalizer")
     with pytest.warns(UserWarning, match="leaving out 2 points"):
@@ -292,5 +302,6 @@ def test_strays_go_and_the_scan_stays(strays):
 
 @pytest.mark.parametrize(("suffix", "library"), [("ply", "plyfile"), ("pcd", "pypcd4"), ("las", "laspy")])
 def test_missing_library(write, monkeypatch, suffix, library):
-    monkeypatch.setitem(sys.modules, library, None)
+    for name in (library, f"{library}.{library}"):
+        monkeypatch.setitem(sys.modules, name, None)
     refused(write(f"scan.{suffix}", b"points"), f"pip install {library}")

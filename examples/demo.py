@@ -23,9 +23,7 @@ from bench_graphconv import plain_sum
 from bench_scatter import plain_pool
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from scan_tables import Array
-from scans import add_scan_options, chosen_scan, without_strays
-from street import street_scene
+from scans import Array, add_scan_options, chosen_scan, street_scene, without_strays
 from timer import device_name, format_table, time_call
 from torch import Tensor
 from workloads import CorrelationCase

@@ -18,6 +18,18 @@ import numpy as np
 from scan_bin import PASS_COLUMNS, read_bin
 from scan_tables import Array, ScanError, named_axes, points_of, stacked
 from scan_text import read_text
+from street import street_scene
+
+__all__ = [
+    "PASS_COLUMNS",
+    "Array",
+    "ScanError",
+    "add_scan_options",
+    "chosen_scan",
+    "read_scan",
+    "street_scene",
+    "without_strays",
+]
 
 POINT_KEYS = ("points", "pc", "xyz", "cloud", "pointcloud", "point_cloud", "vertices")
 FARTHEST = 1e12  # some scanners mark a missing point with the largest float

@@ -23,8 +23,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from scan_tables import Array
-from scans import add_scan_options, chosen_scan, without_strays
+from scans import Array, add_scan_options, chosen_scan, without_strays
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 

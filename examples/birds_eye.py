@@ -5,7 +5,7 @@
 
 The map is what a detector's 2-D head would read. The weights are random, so its colours, the first three principal
 components of each cell's features, show only which places look alike. With geomops-spconv installed, the import could
-also be `import spconv.pytorch as spconv`. Needs geomops-sparsetensor and matplotlib, and plyfile for a .ply scan.
+also be `import spconv.pytorch as spconv`. Needs geomops-sparsetensor and matplotlib, and the library for your scan's format.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from scans import PASS_COLUMNS, Array, ScanError, read_scan, street_scene
+from scans import Array, add_scan_options, chosen_scan
+from street import street_scene
 from torch import Tensor, nn
 
 import geomops.sparsetensor.spconv as spconv
@@ -74,8 +75,7 @@ def draw(path: Path, points: Array, picture: Array) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("file", nargs="?", type=Path, help="a .bin, .npy, .npz or .ply scan")
-    parser.add_argument("--columns", type=int, metavar="N", help=f"if a .bin's layout is in doubt, {PASS_COLUMNS}")
+    add_scan_options(parser, "a scan")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--output", type=Path, default=Path("birds_eye.png"))
     options = parser.parse_args()
@@ -83,10 +83,8 @@ def main() -> None:
         parser.error("torch finds no GPU: pass --device cpu")
     if options.output.is_dir() or not os.access(options.output.parent, os.W_OK):
         parser.error(f"{options.output} cannot be written: name a file in a folder that exists")
-    try:
-        points = read_scan(options.file, options.columns) if options.file else street_scene()
-    except ScanError as error:
-        sys.exit(f"error: {error}")
+    scan = chosen_scan(options)
+    points = street_scene() if scan is None else scan
 
     voxels = voxelize(torch.from_numpy(points).float().to(options.device))
     if len(voxels.features) < 100:

@@ -1,8 +1,9 @@
 // Softmax and its logarithms. Each op is one reduction, to a few unrounded numbers a group, and then at most one pass
-// over the rows.
+// over the rows. A choice below is always between two locals, or the host compiler would not vectorise its loop.
 #include <cmath>
 #include <limits>
 
+#include "decay.h"
 #include "geomops/group/reduce.h"
 #include "geomops/group/sum.h"
 #include "reductions.h"
@@ -17,7 +18,7 @@ constexpr Wide<T> kMasked = -std::numeric_limits<Wide<T>>::infinity();
 // exp(value - peak), which is 1 where both are the same infinity.
 template <typename Value>
 GEOMOPS_HD Value relative_power(Value value, Value peak) {
-  return value == peak ? 1 : std::exp(value - peak);
+  return decay(value == peak ? Value{0} : value - peak);
 }
 
 // A group's largest value, the first row that holds it, and the sum of exp(value - peak), which is rescaled whenever
@@ -31,25 +32,30 @@ struct Normaliser : Rows<T> {
   };
   static constexpr int kNoRow = -1;
 
-  bool nan_is_absent;  // otherwise NaN or +infinity makes the total NaN, as in torch.softmax
+  Value poison;  // what NaN or +infinity adds to a total: NaN, as in torch.softmax, or 0 if NaN is absent
   Value eps;
-  Matrix<Value> peaks, totals;  // the totals include eps. Any of the results may be left out
+  Matrix<Value> peaks, totals, log_totals;  // the totals include eps. Any of the results may be left out
   Matrix<int> winners;
   Matrix<T> logarithms;
 
   GEOMOPS_HD static void clear(State& state) { state = {kMasked<T>, 0, kNoRow}; }
 
   GEOMOPS_HD static void merge(State& state, State later) {
-    const bool rises = (later.peak > state.peak) | (state.row == kNoRow);
-    const State high = rises ? later : state, low = rises ? state : later;
-    state = {high.peak, high.total + low.total * relative_power(low.peak, high.peak), high.row};
+    const State old = state;
+    const bool rises = (later.peak > old.peak) | (old.row == kNoRow);
+    const Value high = rises ? later.peak : old.peak, low = rises ? old.peak : later.peak;
+    const Value kept = rises ? later.total : old.total, rescaled = rises ? old.total : later.total;
+    state.row = rises ? later.row : old.row;
+    state.peak = high;
+    state.total = kept + rescaled * relative_power(low, high);
   }
 
   template <typename Fetched>
   GEOMOPS_HD State lift(const Fetched& fetched, int i, int row) const {
-    const Value value = widen(fetched[i]), poison = nan_is_absent ? 0 : value - value;
-    if (value != value) return {kMasked<T>, poison, kNoRow};
-    return {value, value == kMasked<T> ? 0 : 1 + poison, row};
+    const Value value = widen(fetched[i]), term = value > kMasked<T> ? 1 : 0;
+    const Value poisoned = term + poison;
+    return {value > kMasked<T> ? value : kMasked<T>, value < -kMasked<T> ? term : poisoned,
+            value == value ? row : kNoRow};
   }
 
   template <typename Columns>
@@ -59,25 +65,31 @@ struct Normaliser : Rows<T> {
     };
     store(peaks, [](State state) { return state.peak; });
     store(totals, [&](State state) { return state.total + eps; });
+    store(log_totals, [&](State state) { return std::log(state.total + eps); });
     store(winners, [](State state) { return state.row; });
     store(logarithms,
           [&](State state) { return T(state.row == kNoRow ? 0 : state.peak + std::log(state.total + eps)); });
   }
 };
 
-// Finds each group's peak and total, and its winner if that is wanted, and calls then(normaliser) while they last.
+// What a pass over the rows needs of each group, beside its peak.
+enum class Needs { total, log_total, total_and_winner };
+
+// Finds those, and calls then(normaliser) while they last.
 template <typename T, typename Backend, typename Then>
 void with_normaliser(const Backend& on, const Tensor& src, const GroupsArgument& by, const RowWidth<T>& width,
-                     bool nan_is_absent, double eps, bool wants_winners, const Then& then) {
+                     bool nan_is_absent, double eps, Needs needs, const Then& then) {
   const int channels = width.columns;
   const int64_t elements = int64_t{by.groups} * channels;
   const Scratch<Wide<T>> numbers(on, 2 * elements);
-  const Scratch<int> winners(on, wants_winners ? elements : 0);
+  const Scratch<int> winners(on, needs == Needs::total_and_winner ? elements : 0);
+  const Matrix<Wide<T>> second{numbers.data() + elements, channels}, none;
   const Normaliser<T> reducer{{src.matrix<const T>()},
-                              nan_is_absent,
+                              nan_is_absent ? 0 : std::numeric_limits<Wide<T>>::quiet_NaN(),
                               Wide<T>(eps),
                               {numbers.data(), channels},
-                              {numbers.data() + elements, channels},
+                              needs == Needs::log_total ? none : second,
+                              needs == Needs::log_total ? second : none,
                               {winners.data(), channels},
                               {}};
   reduce_segments(on, Grouping<Backend>::sorted(on, by).segments, width, reducer);
@@ -91,12 +103,13 @@ struct Normalise {
   template <typename Columns>
   GEOMOPS_HD auto operator()(Slot slot, const Columns& columns) const {
     const auto values = columns.load(groups.matrix, slot.row);
-    const auto peaks = columns.load(groups.peaks, slot.group), totals = columns.load(groups.totals, slot.group);
+    const auto peaks = columns.load(groups.peaks, slot.group);
+    const auto totals = columns.load(kLogarithm ? groups.log_totals : groups.totals, slot.group);
     return make_pack<Columns::kCount>([&](int i) {
       const Wide<T> value = widen(values[i]), shifted = value - peaks[i];
-      if (!kLogarithm) return T(std::exp(shifted) / totals[i]);
+      if (!kLogarithm) return T(decay(shifted) / totals[i]);
       // A masked entry stays so even under a masked peak, unless its group is NaN.
-      return T(value == kMasked<T> ? value * (1 + totals[i]) : shifted - std::log(totals[i]));
+      return T((value == kMasked<T>)&(totals[i] == totals[i]) ? value : shifted - totals[i]);
     });
   }
 };
@@ -109,9 +122,9 @@ Tensor normalise(const Backend& on, const Tensor& src, const Tensor& groups, int
     using T = typename decltype(type)::type;
     Tensor out = empty(on, src.dtype, src.shape);
     const RowWidth<T> width(channels, src.matrix<const T>(), out.matrix<T>());
-    with_normaliser(on, src, by, width, false, eps, false, [&](const Normaliser<T>& found) {
-      spread(on, by, width, Normalise<T, kLogarithm>{found}, out.matrix<T>());
-    });
+    with_normaliser(
+        on, src, by, width, false, eps, kLogarithm ? Needs::log_total : Needs::total,
+        [&](const Normaliser<T>& found) { spread(on, by, width, Normalise<T, kLogarithm>{found}, out.matrix<T>()); });
     return out;
   });
 }
@@ -129,12 +142,13 @@ struct ShareGrad {
     const auto peaks = columns.load(groups.peaks, slot.group), totals = columns.load(groups.totals, slot.group);
     const auto winners = columns.load(groups.winners, slot.group);
     const auto grads = columns.load(grad, slot.group);
+    const Wide<T> eps = groups.eps, poison = groups.poison;
     const auto bases = base ? columns.load(base, slot.row) : Pack<T, Columns::kCount>{};
     return make_pack<Columns::kCount>([&](int i) {
       const Wide<T> value = widen(values[i]);
-      const bool is_absent = value == kMasked<T> || (groups.nan_is_absent && value != value);
-      const Wide<T> part = winners[i] == slot.row ? 1 + groups.eps : relative_power(value, peaks[i]);
-      return T(widen(bases[i]) + (is_absent ? 0 : grads[i] * part / totals[i]));
+      const Wide<T> part = relative_power(value, peaks[i]) + (winners[i] == slot.row ? eps : 0);
+      const Wide<T> share = grads[i] * part / totals[i];
+      return T(widen(bases[i]) + (value > kMasked<T> ? share : value == value ? 0 : poison));
     });
   }
 };
@@ -189,7 +203,7 @@ Tensor Softmax<Backend>::log_sum_exp(const Backend& on, const Tensor& src, const
   return dispatch_floating(src.dtype, "src", [&](auto type) {
     using T = typename decltype(type)::type;
     Tensor out = empty(on, src.dtype, src.shape.with_rows(size));
-    const Normaliser<T> reducer{{src.matrix<const T>()}, true, Wide<T>(eps), {}, {}, {}, out.matrix<T>()};
+    const Normaliser<T> reducer{{src.matrix<const T>()}, 0, Wide<T>(eps), {}, {}, {}, {}, out.matrix<T>()};
     const RowWidth<T> width(channels, reducer.matrix, reducer.logarithms);
     reduce_segments(on, Grouping<Backend>::sorted(on, by).segments, width, reducer);
     return out;
@@ -210,7 +224,7 @@ Tensor Softmax<Backend>::log_sum_exp_gradient(const Backend& on, const Tensor& g
     const auto grads = grad.matrix<const Wide<T>>();
     const auto bases = matrix_or_null<const T>(base);
     const RowWidth<T> width(channels, src.matrix<const T>(), grads, bases, out.matrix<T>());
-    with_normaliser(on, src, by, width, nan_is_absent, eps, true, [&](const Normaliser<T>& found) {
+    with_normaliser(on, src, by, width, nan_is_absent, eps, Needs::total_and_winner, [&](const Normaliser<T>& found) {
       spread(on, by, width, ShareGrad<T>{found, grads, bases}, out.matrix<T>());
     });
     return out;

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-from geomops.scatter import scatter_log_softmax, scatter_logsumexp, scatter_std
+from geomops.scatter import scatter_log_softmax, scatter_logsumexp, scatter_softmax, scatter_std
 
 every_statistic = pytest.mark.parametrize("name", ["std", "logsumexp", "log_softmax"])
 
@@ -141,3 +141,10 @@ def test_log_softmax_of_special_values(eps, device, assert_matches):
     assert_matches(result, [0, -200, -inf, -inf, 0, nan, nan, nan, nan, nan])
     (gradient,) = torch.autograd.grad(result, src, torch.ones_like(result))
     assert_matches(gradient[:7], [-1, 1, 1, 1, -1, nan, nan])
+
+
+def test_exponentials_keep_their_digits_down_to_underflow(device):
+    gaps = -torch.linspace(0, 110, 64 * 500, device=device).view(1, -1)
+    src = torch.cat([torch.zeros_like(gaps), gaps])
+    result = scatter_softmax(src, torch.tensor([0, 0], device=device), 0)
+    torch.testing.assert_close(result.double(), src.double().softmax(0), rtol=4e-7, atol=3e-45)

@@ -50,9 +50,23 @@ def _octree_of(pointcloud: Tensor, level: int) -> tuple[Tensor, Spc]:
 
 
 def unbatched_pointcloud_to_spc(pointcloud: Tensor, level: int, features: Tensor | None = None) -> Spc:
-    """An `Spc` of the cells of `level` that hold positions ``[n, 3]``, as `quantize_points` finds them.
+    """Builds the octree of the cells that hold some points, and averages the points' features in each cell.
 
-    Its features are each cell's mean of `features` ``[n, C]``, taken in float64. Integers round half to even.
+    Args:
+        pointcloud: ``[n, 3]``, positions in ``[-1, 1]``. They go to cells as in `quantize_points`.
+        level: the octree's depth.
+        features: ``[n, C]``, or None. Means are taken in float64, and those of integers round half to even.
+
+    Returns:
+        An `Spc` of one octree. Its `features` are ``[leaves, C]``, if any were given.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> points = torch.tensor([[-0.9, -0.9, -0.9], [-0.8, -0.8, -0.8], [0.5, 0.5, 0.5]])
+        >>> tree = spc.unbatched_pointcloud_to_spc(points, 1, features=torch.tensor([[1.0], [3.0], [7.0]]))
+        >>> tree.features.tolist()
+        [[2.0], [7.0]]
     """
     require_dtype(pointcloud, "pointcloud", FLOATING + INTEGERS)
     if pointcloud.dim() != 2 or pointcloud.shape[1] != 3:

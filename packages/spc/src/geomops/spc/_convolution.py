@@ -159,9 +159,28 @@ def neighbour_table(
     transposed: bool = False,
     **kwargs: object,
 ) -> NeighbourTable:
-    """The table of `conv3d`, or if `transposed` of `conv_transpose3d`, for any number of layers to share.
+    """Finds a convolution's neighbours once, for any number of layers to share.
 
-    Pass it as ``table=`` to calls with these same arguments, or to `convolve`.
+    Pass the result as ``table=`` to calls with these same arguments, or to `convolve`.
+
+    Args:
+        octrees: uint8 ``[bytes]``, the bytes of a batch.
+        point_hierarchies: int16 ``[nodes, 3]``, the cell of each node.
+        level: the input's level.
+        pyramids: int32 ``[B, 2, L + 2]``, on the CPU.
+        exsum: int32 ``[bytes]``, the running counts of set bits.
+        kernel_vectors: integer ``[K, 3]``, the kernel's offsets.
+        jump: the number of levels between the input and the output.
+        transposed: whether the table is for `conv_transpose3d`, and not for `conv3d`.
+        **kwargs: the other entries of `Spc.to_dict`, which are ignored.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> table = spc.neighbour_table(**tree.to_dict(), level=1, kernel_vectors=torch.tensor([[0, 0, 1]]))
+        >>> spc.convolve(torch.arange(8.0)[:, None], torch.ones(1, 1, 1), table).flatten().tolist()
+        [1.0, 0.0, 3.0, 0.0, 5.0, 0.0, 7.0, 0.0]
     """
     require_known_keywords("neighbour_table", kwargs)
     kernel = checked_kernel(
@@ -185,10 +204,37 @@ def conv3d(
     table: NeighbourTable | None = None,
     **kwargs: object,
 ) -> tuple[Tensor, int]:
-    """Convolves `input` ``[nodes of level, Cin]`` onto every node ``p`` of ``level - jump``, which it also returns.
+    """Convolves the features of one level onto the same level, or a coarser one.
 
-    ``out[p] = bias + sum over k of input[2**jump * p + kernel_vectors[k]] @ weight[k]``, without the terms that have no
-    node. A `table` from `neighbour_table` saves finding the neighbours again.
+    For each node ``p`` of ``level - jump``, and leaving out the terms that have no node::
+
+        out[p] = bias + sum over k of input[2**jump * p + kernel_vectors[k]] @ weight[k]
+
+    Args:
+        octrees: uint8 ``[bytes]``, the bytes of a batch.
+        point_hierarchies: int16 ``[nodes, 3]``, the cell of each node.
+        level: the input's level.
+        pyramids: int32 ``[B, 2, L + 2]``, on the CPU.
+        exsum: int32 ``[bytes]``, the running counts of set bits.
+        input: ``[N, in]``, a row for each node of `level`.
+        weight: ``[K, in, out]``, a matrix for each kernel vector.
+        kernel_vectors: integer ``[K, 3]``, the kernel's offsets, in cells of the finer level.
+        jump: how many levels coarser the output is. It acts as a stride of ``2**jump``.
+        bias: ``[out]``, or None.
+        table: the result of `neighbour_table` for these arguments, which saves finding the neighbours again.
+        **kwargs: the other entries of `Spc.to_dict`, which are ignored.
+
+    Returns:
+        The features ``[M, out]``, with a row for each node of the output's level, and that level.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> children = torch.cartesian_prod(*[torch.arange(2)] * 3)
+        >>> input, weight = torch.ones(8, 1), torch.ones(8, 1, 1)
+        >>> spc.conv3d(**tree.to_dict(), level=1, input=input, weight=weight, kernel_vectors=children, jump=1)
+        (tensor([[8.]]), 0)
     """
     require_known_keywords("conv3d", kwargs)
     kernel = checked_kernel(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, False)
@@ -210,10 +256,28 @@ def conv_transpose3d(
     table: NeighbourTable | None = None,
     **kwargs: object,
 ) -> tuple[Tensor, int]:
-    """Convolves `input` ``[nodes of level, Cin]`` onto every node ``p`` of ``level + jump``, which it also returns.
+    """The transpose of `conv3d`, which goes to the same level or a finer one.
 
-    ``out[p] = bias + sum over k of input[(p - kernel_vectors[k]) / 2**jump] @ weight[k]``, without the terms that have
-    no node or an inexact division. A `table` from `neighbour_table` saves finding the neighbours again.
+    For each node ``p`` of ``level + jump``, and leaving out the terms that have no node or an inexact division::
+
+        out[p] = bias + sum over k of input[(p - kernel_vectors[k]) / 2**jump] @ weight[k]
+
+    Args:
+        octrees: uint8 ``[bytes]``, the bytes of a batch.
+        point_hierarchies: int16 ``[nodes, 3]``, the cell of each node.
+        level: the input's level.
+        pyramids: int32 ``[B, 2, L + 2]``, on the CPU.
+        exsum: int32 ``[bytes]``, the running counts of set bits.
+        input: ``[N, in]``, a row for each node of `level`.
+        weight: ``[K, in, out]``, a matrix for each kernel vector.
+        kernel_vectors: integer ``[K, 3]``, the kernel's offsets, in cells of the finer level.
+        jump: how many levels finer the output is. It acts as a stride of ``2**jump``.
+        bias: ``[out]``, or None.
+        table: the result of `neighbour_table` for these arguments, which saves finding the neighbours again.
+        **kwargs: the other entries of `Spc.to_dict`, which are ignored.
+
+    Returns:
+        The features ``[M, out]``, with a row for each node of the output's level, and that level.
     """
     require_known_keywords("conv_transpose3d", kwargs)
     kernel = checked_kernel(octrees, point_hierarchies, level, pyramids, exsum, kernel_vectors, jump, True)

@@ -39,7 +39,23 @@ def _read_levels(point_hierarchy: Tensor, pyramid: Tensor) -> Pyramid:
 
 
 def unbatched_make_dual(point_hierarchy: Tensor, pyramid: Tensor) -> tuple[Tensor, Tensor]:
-    """Each level's distinct cell corners in Morton order, int16 ``[corners, 3]``, and their pyramid ``[2, L + 2]``."""
+    """Finds the dual of one octree: the distinct corners of each level's cells.
+
+    Args:
+        point_hierarchy: int16 ``[nodes, 3]``, the cells of one octree.
+        pyramid: int32 ``[2, L + 2]``, on the CPU.
+
+    Returns:
+        The corners, int16 ``[corners, 3]``, level by level in Morton order, and their pyramid ``[2, L + 2]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> corners, pyramid = spc.unbatched_make_dual(tree.point_hierarchies, tree.pyramids[0])
+        >>> pyramid[0].tolist()
+        [8, 27, 0]
+    """
     levels = _read_levels(point_hierarchy, pyramid)
     return _make_dual(as_cells(point_hierarchy), levels.starts)
 
@@ -47,9 +63,17 @@ def unbatched_make_dual(point_hierarchy: Tensor, pyramid: Tensor) -> tuple[Tenso
 def unbatched_make_trinkets(
     point_hierarchy: Tensor, pyramid: Tensor, point_hierarchy_dual: Tensor, pyramid_dual: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """For each node, its corners' places within their level of the dual, and its parent's point index or -1.
+    """Finds each node's eight corners in the dual, and its parent.
 
-    Both are int32: ``[nodes, 8]`` and ``[nodes]``.
+    Args:
+        point_hierarchy: int16 ``[nodes, 3]``, the cells of one octree.
+        pyramid: int32 ``[2, L + 2]``, on the CPU.
+        point_hierarchy_dual: int16 ``[corners, 3]``, from `unbatched_make_dual`.
+        pyramid_dual: int32 ``[2, L + 2]``, from the same call.
+
+    Returns:
+        The trinkets, int32 ``[nodes, 8]``, which count from the first corner of the node's own level. Then each node's
+        parent, int32 ``[nodes]``, as a point index, with -1 for the root.
     """
     levels, dual_levels = _read_levels(point_hierarchy, pyramid), read_pyramid(pyramid_dual, "pyramid_dual", dual=True)
     require_hierarchy(point_hierarchy_dual, dual_levels.num_nodes, "point_hierarchy_dual")

@@ -29,9 +29,22 @@ def _grid_places(point_hierarchies: Tensor, starts: list[int], depth: int, level
 
 
 def feature_grids_to_spc(feature_grids: Tensor, masks: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """The octrees, lengths and leaf features ``[kept, C]`` of grids ``[B, C, X, Y, Z]``.
+    """Turns dense grids into octrees and the features of their leaves.
 
-    A cell is kept where bool `masks` ``[B, X, Y, Z]`` is set, or by default where any channel is not zero.
+    Args:
+        feature_grids: ``[B, C, X, Y, Z]``.
+        masks: bool ``[B, X, Y, Z]``, the cells to keep. By default, those in which any channel is not zero.
+
+    Returns:
+        The octrees, uint8 ``[bytes]``, their lengths, int32 ``[B]``, and the features ``[kept, C]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> grids = torch.zeros(1, 1, 2, 2, 2)
+        >>> grids[0, 0, 0, 1, 1] = 5
+        >>> [each.tolist() for each in spc.feature_grids_to_spc(grids)]
+        [[8], [1], [[5.0]]]
     """
     require_tensor(feature_grids, "feature_grids")
     shape = list(map(int, feature_grids.shape))
@@ -54,9 +67,24 @@ def feature_grids_to_spc(feature_grids: Tensor, masks: Tensor | None = None) -> 
 
 
 def to_dense(point_hierarchies: Tensor, pyramids: Tensor, input: Tensor, level: int = -1, **kwargs: object) -> Tensor:
-    """One level's features ``[nodes, C]`` as grids ``[B, C, 2^level, 2^level, 2^level]``, zero off the nodes.
+    """Writes the features of one level into dense grids, which are zero where there is no node.
 
-    A negative level counts back from the last, which is -1.
+    Args:
+        point_hierarchies: int16 ``[nodes, 3]``, the cell of each node of a batch.
+        pyramids: int32 ``[B, 2, L + 2]``, on the CPU.
+        input: ``[N, C]``, a row for each node of `level`.
+        level: the level. A negative one counts back from the last, which is -1.
+        **kwargs: the other entries of `Spc.to_dict`, which are ignored.
+
+    Returns:
+        ``[B, C, 2**level, 2**level, 2**level]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> spc.to_dense(**tree.to_dict(), input=torch.ones(8, 5)).shape
+        torch.Size([1, 5, 2, 2, 2])
     """
     require_known_keywords("to_dense", kwargs)
     items, depth = read_pyramids(pyramids), int(pyramids.shape[2]) - 2

@@ -106,10 +106,31 @@ def _as_indices(indices: Tensor) -> Tensor:
 def unbatched_interpolate_trilinear(
     coords: Tensor, pidx: Tensor, point_hierarchy: Tensor, trinkets: Tensor, feats: Tensor, level: int
 ) -> Tensor:
-    """Interpolates `feats` ``[corners of the level, C]`` at positions `coords` ``[n, S, 3]``, giving ``[n, S, C]``.
+    """Interpolates features that live on the corners of cells. Gradients go to `feats` and `coords`.
 
-    The positions of row ``i`` are weighed in the node with point index ``pidx[i]``; where that is -1 the row is 0.
-    Gradients go to `feats` and `coords`.
+    Args:
+        coords: ``[n, S, 3]``, S positions in each of n cells.
+        pidx: integer ``[n]``, the point index of each of those cells, as from `unbatched_query`. A -1 gives zeros.
+        point_hierarchy: int16 ``[nodes, 3]``, the cells of one octree.
+        trinkets: int32 ``[nodes, 8]``, from `unbatched_make_trinkets`.
+        feats: ``[corners, C]``, a row for each corner of `level` in the dual.
+        level: the cells' level.
+
+    Returns:
+        ``[n, S, C]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> cells, pyramid = tree.point_hierarchies, tree.pyramids[0]
+        >>> dual = spc.unbatched_make_dual(cells, pyramid)
+        >>> trinkets, parents = spc.unbatched_make_trinkets(cells, pyramid, *dual)
+        >>> feats = spc.unbatched_get_level_points(*dual, level=1).float()  # each corner's own coordinates
+        >>> positions = torch.tensor([[-0.5, 0.25, 0.5]])
+        >>> pidx = spc.unbatched_query(tree.octrees, tree.exsum, positions, level=1)
+        >>> spc.unbatched_interpolate_trilinear(positions[:, None], pidx, cells, trinkets, feats, 1).tolist()
+        [[[0.5, 1.25, 1.5]]]
     """
     require_dtype(coords, "coords", POSITIONS)
     require_dtype(pidx, "pidx", INTEGERS)
@@ -129,9 +150,15 @@ def unbatched_interpolate_trilinear(
 
 
 def coords_to_trilinear_coeffs(coords: Tensor, points: Tensor, level: int) -> Tensor:
-    """The weights ``[..., 8]`` of the corners of cells `points` at positions `coords`, both ``[..., 3]``.
+    """Finds the weight of each of a cell's corners at a position. A position outside its cell extrapolates.
 
-    A position outside its cell extrapolates.
+    Args:
+        coords: ``[..., 3]``, positions.
+        points: integer ``[..., 3]``, the cell of each.
+        level: the cells' level.
+
+    Returns:
+        ``[..., 8]``, in the order of `points_to_corners`.
     """
     require_triples(coords, "coords", POSITIONS)
     require_triples(points, "points", INTEGERS)
@@ -145,6 +172,6 @@ def coords_to_trilinear_coeffs(coords: Tensor, points: Tensor, level: int) -> Te
 
 
 def coords_to_trilinear(coords: Tensor, points: Tensor, level: int) -> Tensor:
-    """The deprecated name of `coords_to_trilinear_coeffs`."""
+    """The deprecated name of `coords_to_trilinear_coeffs`, with the same arguments."""
     warnings.warn("coords_to_trilinear is deprecated; use coords_to_trilinear_coeffs", DeprecationWarning, stacklevel=2)
     return coords_to_trilinear_coeffs(coords, points, level)

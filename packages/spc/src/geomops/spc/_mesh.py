@@ -23,19 +23,27 @@ def _mesh_to_octree(face_vertices: Tensor, level: int) -> tuple[Tensor, Tensor, 
 
 
 def unbatched_mesh_to_spc(face_vertices: Tensor, level: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Builds the octree of the cells of `level` whose closed boxes meet a triangle. Touching counts.
+    """Builds the octree of the cells that a mesh's triangles pass through or touch.
 
     Parts outside the cube ``[-1, 1]^3`` are ignored, and so are faces that are not finite. A face of no area counts as
     the segment or point that it is. There is no gradient.
 
     Args:
-        face_vertices: ``[F, 3, 3]``, float32 or float64: each face's three vertices.
-        level: The octree's depth.
+        face_vertices: float32 or float64 ``[F, 3, 3]``, the three vertices of each face.
+        level: the octree's depth.
 
     Returns:
-        The `octree`; int64 `face_idx` ``[leaves]``, the lowest face that meets each leaf; and `weights`
-        ``[leaves, 2]``, the barycentric weights of vertices 0 and 1 in that face's point nearest the leaf's centre.
-        With no cell, all three are empty.
+        Three tensors, all empty if there is no cell. The octree is uint8 ``[bytes]``. The face indices, int64
+        ``[leaves]``, name the lowest face that meets each leaf. The weights ``[leaves, 2]`` are the barycentric weights
+        of that face's vertices 0 and 1, at its point nearest the leaf's centre.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> triangle = torch.tensor([[[-0.5, -0.5, -0.5], [0.5, -0.5, -0.5], [0.5, -0.4, -0.5]]])
+        >>> octree, faces, weights = spc.unbatched_mesh_to_spc(triangle, level=1)
+        >>> octree.tolist(), faces.tolist()
+        ([17], [0, 0])
     """
     require_dtype(face_vertices, "face_vertices", (torch.float32, torch.float64))
     if face_vertices.shape[1:] != (3, 3):

@@ -42,18 +42,45 @@ def _generate_points(octrees: Tensor, exsum: Tensor, starts: list[int], depth: i
 
 
 def unbatched_points_to_octree(points: Tensor, level: int, sorted: bool = False) -> Tensor:
-    """The octree whose leaves are the cells ``[n, 3]`` of `level`, which may come in any order and repeat.
+    """Builds one octree from the cells of its leaves.
 
-    `sorted` promises distinct cells in Morton order, and saves the sort. No cells give the lone byte 0.
+    Args:
+        points: integer ``[n, 3]``, cells from 0 to ``2**level - 1``. They may come in any order, and repeat.
+        level: the octree's depth.
+        sorted: a promise that the cells are distinct and in Morton order, which saves the sort.
+
+    Returns:
+        uint8 ``[bytes]``. With no cells, that is the lone byte 0.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> spc.unbatched_points_to_octree(torch.tensor([[0, 0, 0], [0, 0, 1], [3, 3, 3]]), level=2).tolist()
+        [129, 3, 128]
     """
     require_cells(points, "points")
     return _points_to_octree(as_cells(points), checked_level(level), bool(sorted))
 
 
 def scan_octrees(octrees: Tensor, lengths: Tensor, legacy_exsum: bool = False) -> tuple[int, Tensor, Tensor]:
-    """A batch's depth, its pyramids ``[B, 2, depth + 2]`` on the CPU, and its running counts of set bits.
+    """Reads the bytes of a batch, to find its depth and the tables that the other functions need.
 
-    `legacy_exsum` puts a 0 before each octree's counts, which is deprecated.
+    Args:
+        octrees: uint8 ``[bytes]``, one octree after another.
+        lengths: int32 ``[B]``, on the CPU: the number of bytes in each.
+        legacy_exsum: whether to put a 0 before each octree's counts, as Kaolin 0.18.0 did. It is deprecated.
+
+    Returns:
+        The depth L, the pyramids and ``exsum``. The pyramids are int32 ``[B, 2, L + 2]`` on the CPU, and hold each
+        level's number of nodes above its first point index. ``exsum`` is int32 ``[bytes]``, each octree's running count
+        of set bits.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> depth, pyramids, exsum = spc.scan_octrees(torch.ByteTensor([129, 3, 128]), torch.IntTensor([3]))
+        >>> depth, pyramids.tolist(), exsum.tolist()
+        (2, [[[1, 2, 3, 0], [0, 1, 3, 6]]], [2, 4, 5])
     """
     require_octree(octrees, "octrees")
     sizes = read_lengths(lengths, octrees.shape[0])
@@ -66,7 +93,24 @@ def scan_octrees(octrees: Tensor, lengths: Tensor, legacy_exsum: bool = False) -
 
 
 def generate_points(octrees: Tensor, pyramids: Tensor, exsum: Tensor) -> Tensor:
-    """Every node's cell on its own level's grid, int16 ``[nodes, 3]``, in order of point index, item after item."""
+    """Decodes the point hierarchies of a batch: the cell of every node, on its own level's grid.
+
+    Args:
+        octrees: uint8 ``[bytes]``.
+        pyramids: int32 ``[B, 2, L + 2]``, from `scan_octrees`.
+        exsum: int32 ``[bytes]``, from the same call.
+
+    Returns:
+        int16 ``[nodes, 3]``, in order of point index, one octree after another.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> octrees = torch.ByteTensor([129])
+        >>> depth, pyramids, exsum = spc.scan_octrees(octrees, torch.IntTensor([1]))
+        >>> spc.generate_points(octrees, pyramids, exsum).tolist()
+        [[0, 0, 0], [0, 0, 0], [1, 1, 1]]
+    """
     require_octree(octrees, "octrees")
     items = read_pyramids(pyramids)
     exsum = current_exsum(exsum, octrees.shape[0], stored_lengths(items, octrees.shape[0]))
@@ -80,7 +124,15 @@ def concatenate(octrees: list[Tensor], device: torch.device | str | int) -> tupl
 
 
 def create_dense_spc(level: int, device: torch.device | str | int) -> tuple[Tensor, Tensor]:
-    """The uint8 ``[bytes]`` and int32 lengths ``[1]`` of one octree that has every cell of `level`."""
+    """Builds one octree that has every cell.
+
+    Args:
+        level: its depth, at most 10.
+        device: where to put its bytes.
+
+    Returns:
+        The octree, uint8 ``[bytes]``, and its length, int32 ``[1]`` on the CPU.
+    """
     require_device(device)
     size = (8 ** checked_level(level, _MAX_DENSE_LEVEL) - 1) // 7
     octree = torch.full((size,), 255, dtype=torch.uint8, device=device)
@@ -90,7 +142,16 @@ def create_dense_spc(level: int, device: torch.device | str | int) -> tuple[Tens
 def random_spc_octrees(
     batch_size: int, max_level: int, device: torch.device | str | int = "cpu"
 ) -> tuple[Tensor, Tensor]:
-    """The ``[bytes]`` and ``[batch_size]`` lengths of random octrees, in which every inner node has a child."""
+    """Draws random octrees, in which every node above the leaves has a child.
+
+    Args:
+        batch_size: the number of octrees.
+        max_level: their depth.
+        device: where to put their bytes.
+
+    Returns:
+        The octrees, uint8 ``[bytes]``, and their lengths, int32 ``[batch_size]`` on the CPU.
+    """
     require_integer(batch_size, "batch_size")
     require_device(device)
     if batch_size < 0:

@@ -30,7 +30,20 @@ def _checked_boundaries(feats: Tensor, boundaries: Tensor) -> Tensor:
 
 
 def mark_pack_boundaries(pack_ids: Tensor) -> Tensor:
-    """For integers ``[n]``, a bool ``[n]`` that is true at row 0 and wherever the id changes."""
+    """Marks the first row of each pack. A pack is a run of consecutive rows, such as the hits of one ray.
+
+    Args:
+        pack_ids: integer ``[n]``, such as the ray of each hit.
+
+    Returns:
+        bool ``[n]``, true at row 0 and wherever the id changes.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> spc.mark_pack_boundaries(torch.tensor([4, 4, 7])).tolist()
+        [True, False, True]
+    """
     require_dtype(pack_ids, "pack_ids", INTEGERS)
     if pack_ids.dim() != 1:
         raise ValueError(f"pack_ids has shape {list(pack_ids.shape)}, expected [n]")
@@ -40,38 +53,94 @@ def mark_pack_boundaries(pack_ids: Tensor) -> Tensor:
 
 
 def mark_first_hit(ridx: Tensor) -> Tensor:
-    """A deprecated name for `mark_pack_boundaries`."""
+    """The deprecated name of `mark_pack_boundaries`.
+
+    Args:
+        ridx: integer ``[n]``, the ray of each hit.
+    """
     warnings.warn("mark_first_hit is deprecated; use mark_pack_boundaries", DeprecationWarning, stacklevel=2)
     return mark_pack_boundaries(ridx)
 
 
 def diff(feats: Tensor, boundaries: Tensor) -> Tensor:
-    """The next row minus this one, and 0 in a pack's last row: ``[n, C]``."""
+    """Subtracts each row from the next, within each pack.
+
+    Args:
+        feats: floating ``[n, C]``.
+        boundaries: bool or integer ``[n]``, set at the first row of each pack, as by `mark_pack_boundaries`.
+
+    Returns:
+        ``[n, C]``, with 0 in the last row of each pack.
+    """
     return _pack_ops.diff(feats, _checked_boundaries(feats, boundaries), False)
 
 
 def sum_reduce(feats: Tensor, boundaries: Tensor) -> Tensor:
-    """The sum of each pack's rows: ``[packs, C]``."""
+    """Sums the rows of each pack.
+
+    Args:
+        feats: floating ``[n, C]``.
+        boundaries: bool or integer ``[n]``, set at the first row of each pack, as by `mark_pack_boundaries`.
+
+    Returns:
+        ``[packs, C]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> feats, boundaries = torch.tensor([[1.0], [2.0], [3.0]]), torch.tensor([True, False, True])
+        >>> spc.sum_reduce(feats, boundaries).tolist()
+        [[3.0], [3.0]]
+    """
     return _pack_ops.reduce(feats, _checked_boundaries(feats, boundaries), False)
 
 
 def prod_reduce(feats: Tensor, boundaries: Tensor) -> Tensor:
-    """The product of each pack's rows: ``[packs, C]``. The gradient is exact at zeros too."""
+    """Multiplies the rows of each pack. The gradient is exact at zeros too.
+
+    Args:
+        feats: floating ``[n, C]``.
+        boundaries: bool or integer ``[n]``, set at the first row of each pack, as by `mark_pack_boundaries`.
+
+    Returns:
+        ``[packs, C]``.
+    """
     return _pack_ops.reduce(feats, _checked_boundaries(feats, boundaries), True)
 
 
 def cumsum(feats: Tensor, boundaries: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    """Running sums within each pack: ``[n, C]``.
+    """Running sums within each pack.
 
-    `exclusive` leaves out the row itself, and so starts from 0. `reverse` runs from the pack's end.
+    Args:
+        feats: floating ``[n, C]``.
+        boundaries: bool or integer ``[n]``, set at the first row of each pack, as by `mark_pack_boundaries`.
+        exclusive: whether to leave out the row itself, and so start from 0.
+        reverse: whether to run from the pack's end.
+
+    Returns:
+        ``[n, C]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> feats, boundaries = torch.tensor([[1.0], [2.0], [3.0]]), torch.tensor([True, False, True])
+        >>> spc.cumsum(feats, boundaries).tolist()
+        [[1.0], [3.0], [3.0]]
     """
     return _pack_ops.scan(feats, _checked_boundaries(feats, boundaries), False, bool(exclusive), bool(reverse))
 
 
 def cumprod(feats: Tensor, boundaries: Tensor, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    """Running products within each pack: ``[n, C]``. The gradient is exact at zeros too.
+    """Running products within each pack. The gradient is exact at zeros too.
 
-    `exclusive` leaves out the row itself, and so starts from 1. `reverse` runs from the pack's end.
+    Args:
+        feats: floating ``[n, C]``.
+        boundaries: bool or integer ``[n]``, set at the first row of each pack, as by `mark_pack_boundaries`.
+        exclusive: whether to leave out the row itself, and so start from 1.
+        reverse: whether to run from the pack's end.
+
+    Returns:
+        ``[n, C]``.
     """
     return _pack_ops.scan(feats, _checked_boundaries(feats, boundaries), True, bool(exclusive), bool(reverse))
 
@@ -79,11 +148,26 @@ def cumprod(feats: Tensor, boundaries: Tensor, exclusive: bool = False, reverse:
 def exponential_integration(
     feats: Tensor, tau: Tensor, boundaries: Tensor, exclusive: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """Volume rendering along each pack, for optical thicknesses `tau` ``[n, 1]``.
+    """Volume rendering: blends the rows of each pack, from front to back.
+
+    Args:
+        feats: floating ``[n, C]``, such as the colour of each hit.
+        tau: ``[n, 1]``, the optical thickness of each: its density times its length.
+        boundaries: bool or integer ``[n]``, set at the first row of each pack, as by `mark_pack_boundaries`.
+        exclusive: whether a row's own thickness is left out of what hides it.
 
     Returns:
-        ``sum_reduce(w * feats)``, ``[packs, C]``, and the weights ``w = exp(-cumsum(tau, exclusive)) * (1 -
-        exp(-tau))``, ``[n, 1]``. Both have gradients, and the dtypes that these formulas give.
+        The blend ``sum_reduce(w * feats)``, ``[packs, C]``, and the weights ``w``, ``[n, 1]``, which are
+        ``exp(-cumsum(tau, exclusive)) * (1 - exp(-tau))``. Both have gradients, and the dtypes that these formulas
+        give.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> feats, boundaries = torch.tensor([[1.0], [2.0], [3.0]]), torch.tensor([True, False, True])
+        >>> tau = torch.full((3, 1), 2.0).log()  # each row lets half of the light through
+        >>> spc.exponential_integration(feats, tau, boundaries)[0].flatten()
+        tensor([1.0000, 1.5000])
     """
     boundaries = _checked_boundaries(feats, boundaries)
     require_dtype(tau, "tau", FLOATING)

@@ -22,7 +22,21 @@ def _morton_to_points(morton: Tensor) -> Tensor:
 
 
 def quantize_points(x: Tensor, level: int) -> Tensor:
-    """The int16 cells of `level` that hold positions in [-1, 1]. Others go to the nearest cell, and NaN to 0."""
+    """Finds the cell that holds each position.
+
+    Args:
+        x: ``[..., 3]``, positions in ``[-1, 1]``. Others go to the nearest cell, and NaN goes to 0.
+        level: the level, which has ``2**level`` cells along each axis.
+
+    Returns:
+        int16 ``[..., 3]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> spc.quantize_points(torch.tensor([[-1.0, 0.0, 0.9]]), level=2).tolist()
+        [[0, 2, 3]]
+    """
     require_dtype(x, "x", FLOATING + INTEGERS)
     size = 2 ** checked_level(level)
     x = x.detach() if x.dtype == torch.float64 else x.detach().float()
@@ -30,13 +44,33 @@ def quantize_points(x: Tensor, level: int) -> Tensor:
 
 
 def points_to_morton(points: Tensor) -> Tensor:
-    """The int64 Morton codes ``[...]`` of cells ``[..., 3]``, from the low 15 bits of each coordinate."""
+    """Interleaves the bits of x, y and z into a Morton code, which is the order of the nodes within a level.
+
+    Args:
+        points: integer ``[..., 3]``, cells. The low 15 bits of each coordinate count.
+
+    Returns:
+        int64 ``[...]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> spc.points_to_morton(torch.tensor([[0, 0, 1], [1, 0, 0], [0, 0, 2]])).tolist()
+        [1, 4, 8]
+    """
     require_triples(points, "points", INTEGERS)
     return _points_to_morton(as_cells(points).reshape(-1, 3)).view(points.shape[:-1])
 
 
 def morton_to_points(morton: Tensor) -> Tensor:
-    """The int16 cells ``[..., 3]`` of Morton codes ``[...]``."""
+    """The inverse of `points_to_morton`.
+
+    Args:
+        morton: integer ``[...]``, Morton codes.
+
+    Returns:
+        The cells, int16 ``[..., 3]``.
+    """
     require_dtype(morton, "morton", INTEGERS)
     return _morton_to_points(morton.long().reshape(-1)).view(*morton.shape, 3)
 
@@ -48,13 +82,29 @@ def _corner_offsets(device: torch.device) -> Tensor:
 
 
 def points_to_corners(points: Tensor) -> Tensor:
-    """The corners ``[..., 8, 3]`` of cells ``[..., 3]``. Corner ``j`` is at ``(j >> 2, j >> 1 & 1, j & 1)``."""
+    """Lists the eight corners of each cell.
+
+    Args:
+        points: integer ``[..., 3]``, cells.
+
+    Returns:
+        int16 ``[..., 8, 3]``. Corner ``j`` is the cell plus ``(j >> 2, j >> 1 & 1, j & 1)``.
+    """
     require_triples(points, "points", INTEGERS)
     return as_cells(points).unsqueeze(-2) + _corner_offsets(points.device)
 
 
 def unbatched_get_level_points(point_hierarchy: Tensor, pyramid: Tensor, level: int) -> Tensor:
-    """A view ``[n, 3]`` of one level's rows of a hierarchy ``[nodes, 3]``, or of its dual."""
+    """Picks the cells of one level out of a point hierarchy, or the corners out of a dual.
+
+    Args:
+        point_hierarchy: int16 ``[nodes, 3]``, the cells of one octree.
+        pyramid: int32 ``[2, L + 2]``, on the CPU.
+        level: the level.
+
+    Returns:
+        A view ``[n, 3]`` of that level's rows.
+    """
     levels = read_pyramid(pyramid, dual=True)
     require_hierarchy(point_hierarchy, levels.num_nodes)
     level = checked_level(level, levels.depth)
@@ -66,13 +116,27 @@ def _places(device: torch.device) -> Tensor:
 
 
 def uint8_to_bits(uint8_t: Tensor) -> Tensor:
-    """The bits of each byte as bool ``[..., 8]``, lowest first."""
+    """Unpacks bytes into bits.
+
+    Args:
+        uint8_t: uint8 ``[...]``.
+
+    Returns:
+        bool ``[..., 8]``, with the lowest bit first.
+    """
     require_dtype(uint8_t, "uint8_t", (torch.uint8,))
     return (uint8_t.unsqueeze(-1) >> _places(uint8_t.device) & 1).bool()
 
 
 def bits_to_uint8(bool_t: Tensor) -> Tensor:
-    """The bytes of bits ``[..., 8]``, lowest first, which are 0 and 1 in any dtype."""
+    """Packs bits into bytes.
+
+    Args:
+        bool_t: ``[..., 8]``, 0 and 1 in any dtype, with the lowest bit first.
+
+    Returns:
+        uint8 ``[...]``.
+    """
     require_tensor(bool_t, "bool_t")
     if bool_t.dim() == 0 or bool_t.shape[-1] != 8:
         raise ValueError(f"bool_t has shape {list(bool_t.shape)}, expected [..., 8]")
@@ -80,5 +144,12 @@ def bits_to_uint8(bool_t: Tensor) -> Tensor:
 
 
 def uint8_bits_sum(uint8_t: Tensor) -> Tensor:
-    """The number of set bits in each of the bytes ``[...]``, as int64 ``[...]``."""
+    """Counts the set bits of each byte, which are a node's children.
+
+    Args:
+        uint8_t: uint8 ``[...]``.
+
+    Returns:
+        int64 ``[...]``.
+    """
     return uint8_to_bits(uint8_t).sum(-1)

@@ -22,10 +22,26 @@ def _query(octree: Tensor, exsum: Tensor, query_coords: Tensor, level: int, with
 def unbatched_query(
     octree: Tensor, exsum: Tensor, query_coords: Tensor, level: int, with_parents: bool = False
 ) -> Tensor:
-    """The int64 point index of the node of `level` at each of `query_coords` ``[n, 3]``, or -1 where there is none.
+    """Finds the node at each of some cells or positions.
 
-    Integers are cells. Floats are positions, from -1 (inside the cube) up to 1 (outside). `with_parents` gives
-    ``[n, level + 1]``, a column for each level.
+    Args:
+        octree: uint8 ``[bytes]``, one octree.
+        exsum: int32 ``[bytes]``, its running count of set bits.
+        query_coords: ``[n, 3]``. Integers are cells of `level`. Floats are positions, from -1 (inside the cube) up to 1
+            (outside it).
+        level: the level on which to look.
+        with_parents: whether to report the node on every level up to `level`.
+
+    Returns:
+        The point indices, with -1 where there is no node: int64 ``[n]``, or ``[n, level + 1]`` with the parents.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> positions = torch.tensor([[-0.5, -0.5, 0.5], [2.0, 0.0, 0.0]])
+        >>> spc.unbatched_query(tree.octrees, tree.exsum, positions, level=1).tolist()
+        [2, -1]
     """
     require_octree(octree)
     exsum = current_exsum(exsum, octree.shape[0])

@@ -34,22 +34,35 @@ def unbatched_raytrace(
     return_depth: bool = True,
     with_exit: bool = False,
 ) -> tuple[Tensor, ...]:
-    """Finds the nodes of `level` that each ray enters, grouped by ascending ray and nearest first.
+    """Finds the nodes that each ray enters. The hits are grouped by ascending ray, and nearest first.
 
-    A node is hit when ``origin + t * direction`` meets its closed box, if only at an edge, and the entry is ``t > 0``.
-    So a cell that holds or touches the origin is not reported. A ray that is not finite, or has no direction, hits
-    nothing. There is no gradient.
+    A node is hit when ``origin + t * direction`` meets its box, if only at an edge or a corner, and enters it at
+    ``t > 0``. So a cell that holds or touches the origin is not reported. A ray that is not finite, or has no
+    direction, hits nothing. There is no gradient.
 
     Args:
-        octree, point_hierarchy, pyramid, exsum: One octree; `pyramid` is on the CPU.
-        origin, direction: ``[rays, 3]``, float32 or float64. Directions are not normalised.
-        level: The level whose nodes are reported.
-        return_depth: Whether to return `depth`.
-        with_exit: Whether `depth` also has each hit's exit.
+        octree: uint8 ``[bytes]``, one octree.
+        point_hierarchy: int16 ``[nodes, 3]``, the cells of one octree.
+        pyramid: int32 ``[2, L + 2]``, on the CPU.
+        exsum: int32 ``[bytes]``, the octree's running count of set bits.
+        origin: float32 or float64 ``[rays, 3]``.
+        direction: ``[rays, 3]``. It is not normalised, so depths are in units of its length.
+        level: the level whose nodes are reported.
+        return_depth: whether to return the depths.
+        with_exit: whether the depths also say where each hit ends.
 
     Returns:
-        int32 `ray_index` and `point_index`, both ``[hits]``, and if asked `depth`: ``t`` at the entry, ``[hits, 1]``,
-        or at the entry and the exit, ``[hits, 2]``.
+        Each hit's ray and point index, both int32 ``[hits]``. Then, if asked, the depths: ``t`` at the entry,
+        ``[hits, 1]``, or at the entry and the exit, ``[hits, 2]``.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> origin, direction = torch.tensor([[0.5, 0.5, 3.0]]), torch.tensor([[0.0, 0.0, -1.0]])
+        >>> octree = tree.octrees, tree.point_hierarchies, tree.pyramids[0], tree.exsum
+        >>> [each.tolist() for each in spc.unbatched_raytrace(*octree, origin, direction, level=1)]
+        [[0, 0], [8, 7], [[2.0], [3.0]]]
     """
     require_octree(octree)
     levels = read_pyramid(pyramid)

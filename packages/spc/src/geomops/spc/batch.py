@@ -32,11 +32,27 @@ def _expect_tensor(value: object, name: str, dtype: torch.dtype, rank: int, devi
 
 
 class Spc:
-    """A structured point cloud: the uint8 `octrees` of a batch and their int32 `lengths`, which are on the CPU.
+    """A structured point cloud: a batch of octrees of one depth, with the tables that are derived from them.
 
-    `max_level`, `pyramids`, `exsum` and `point_hierarchies` are computed on first use unless given, and kept.
+    The tables are computed on first use, unless they are given, and are then kept.
 
-    `octrees` is ``[bytes]``, `lengths` ``[B]``, and `features`, if any, has a row for each node of one level.
+    Args:
+        octrees: uint8 ``[bytes]``, one octree after another.
+        lengths: int32 ``[B]``, on the CPU: the number of bytes in each.
+        max_level: their depth, L.
+        pyramids: int32 ``[B, 2, L + 2]``, on the CPU, as from `scan_octrees`.
+        exsum: int32 ``[bytes]``, as from `scan_octrees`.
+        point_hierarchies: int16 ``[nodes, 3]``, as from `generate_points`.
+        features: ``[N, ...]``, a row for each node of one level.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc(torch.ByteTensor([129, 3, 128]), torch.IntTensor([3]))
+        >>> tree.max_level, tree.num_points(2).tolist()
+        (2, [3])
+        >>> tree.point_hierarchies[3:].tolist()
+        [[0, 0, 0], [0, 0, 1], [3, 3, 3]]
     """
 
     KEYS: ClassVar[set[str]] = set(KEYS)
@@ -80,18 +96,21 @@ class Spc:
 
     @classmethod
     def make_dense(cls, level: int, device: torch.device | str | int = "cuda") -> Spc:
-        """One octree that has every cell of `level`."""
+        """One octree on `device` that has every cell of `level`."""
         return cls(*create_dense_spc(level, device))
 
     @classmethod
     def from_features(cls, feature_grids: Tensor, masks: Tensor | None = None) -> Spc:
-        """The octrees and leaf features of grids ``[B, C, X, Y, Z]``, as `feature_grids_to_spc` finds them."""
+        """Builds octrees and their leaves' features from `feature_grids` ``[B, C, X, Y, Z]``.
+
+        `masks` chooses the cells, as in `feature_grids_to_spc`.
+        """
         octrees, lengths, features = feature_grids_to_spc(feature_grids, masks)
         return cls(octrees, lengths, features=features)
 
     @classmethod
     def from_list(cls, octrees_list: Sequence[Tensor]) -> Spc:
-        """The batch of some octrees of one depth."""
+        """Joins `octrees_list`, whose items are uint8 ``[bytes]`` octrees of one depth, into a batch."""
         for item, octree in enumerate(octrees_list):
             _expect_tensor(octree, f"octrees_list[{item}]", torch.uint8, 1, octrees_list[0].device if item else None)
         return cls(*concatenate(list(octrees_list), _CPU))
@@ -143,7 +162,7 @@ class Spc:
         return self.lengths.shape[0]
 
     def num_points(self, lod: int) -> Tensor:
-        """Each item's number of nodes on level `lod`."""
+        """The number of nodes that each octree has on level `lod`: int32 ``[B]``."""
         return self.pyramids[:, 0, checked_level(lod, self.max_level, "lod")].clone()
 
     def to_dict(self, keys: Iterable[str] | None = None) -> dict[str, Any]:

@@ -96,7 +96,7 @@ class _Convolution(nn.Module):
         table: NeighbourTable | None = None,
         **kwargs: object,
     ) -> tuple[Tensor, int]:
-        """The output and its level. A `table` from `neighbour_table` saves finding the neighbours again."""
+        """Returns the output's features ``[M, out_channels]`` and its level. The arguments are as in `conv3d`."""
         require_known_keywords(f"{type(self).__name__}.forward", kwargs)
         vectors, jump = self.kernel_vectors, self.jump
         # Module.__call__ puts two frames between the caller and this one.
@@ -108,12 +108,54 @@ class _Convolution(nn.Module):
 
 
 class Conv3d(_Convolution):
-    """`conv3d` with a learnt `weight` ``[K, in_channels, out_channels]`` and `bias`."""
+    """`conv3d` as a layer, with learnt weights.
+
+    Args:
+        in_channels: the number of input channels.
+        out_channels: the number of output channels.
+        kernel_vectors: integer ``[K, 3]``, the kernel's offsets, in cells of the finer level.
+        jump: how many levels coarser the output is. It acts as a stride of ``2**jump``.
+        bias: whether to add a learnt bias.
+
+    Attributes:
+        weight: ``[K, in_channels, out_channels]``.
+        bias: ``[out_channels]``, or None.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> conv = spc.Conv3d(4, 16, kernel_vectors=torch.cartesian_prod(*[torch.tensor([-1, 0, 1])] * 3))
+        >>> features, level = conv(**tree.to_dict(), level=1, input=torch.randn(8, 4))
+        >>> features.shape, level
+        (torch.Size([8, 16]), 1)
+    """
 
     _transposed = False
 
 
 class ConvTranspose3d(_Convolution):
-    """`conv_transpose3d` with a learnt `weight` ``[K, in_channels, out_channels]`` and `bias`."""
+    """`conv_transpose3d` as a layer, with learnt weights.
+
+    Args:
+        in_channels: the number of input channels.
+        out_channels: the number of output channels.
+        kernel_vectors: integer ``[K, 3]``, the kernel's offsets, in cells of the finer level.
+        jump: how many levels finer the output is. It acts as a stride of ``2**jump``.
+        bias: whether to add a learnt bias.
+
+    Attributes:
+        weight: ``[K, in_channels, out_channels]``.
+        bias: ``[out_channels]``, or None.
+
+    Example:
+        >>> import torch
+        >>> from geomops import spc
+        >>> tree = spc.Spc.make_dense(level=1, device="cpu")
+        >>> up = spc.ConvTranspose3d(4, 16, kernel_vectors=torch.cartesian_prod(*[torch.arange(2)] * 3), jump=1)
+        >>> features, level = up(**tree.to_dict(), level=0, input=torch.randn(1, 4))
+        >>> features.shape, level
+        (torch.Size([8, 16]), 1)
+    """
 
     _transposed = True

@@ -44,6 +44,7 @@ TEST_TOOLS = ["pytest>=8", "pytest-xdist"]
 TEST_LIBRARIES = {"scatter": ["onnx", "onnxruntime", "onnxscript"], "torch_scatter": ["torch-geometric"]}
 EXAMPLE_LIBRARIES = ["charset-normalizer", "laspy[lazrs]", "matplotlib", "plyfile", "pypcd4", "tqdm"]
 LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5", "nox"]
+DOCUMENTERS = ["sphinx>=8.1,<10", "myst-parser>=4,<6", "furo==2025.12.19"]
 
 COMPILE = """\
 import ctypes, pathlib, shutil, sys
@@ -243,6 +244,16 @@ def lint(session: nox.Session) -> None:
             failed.append(check)
     if failed:
         session.error(f"Failed: {'; '.join(failed)}")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into .nox/docs, with warnings as errors: -- [sphinx-build options]."""
+    environment = prepare(session, *DOCUMENTERS, builds=False)
+    site = ROOT / ".nox" / "docs"
+    options = ["--fail-on-warning", "--fresh-env", "--quiet", "--conf-dir", "docs", *session.posargs]
+    environment.python("-m", "sphinx", *options, ROOT, site)
+    session.log(f"Open {site / 'index.html'}")
 
 
 @nox.session

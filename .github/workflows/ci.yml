@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [tests, integration, lint, cuda]
+        session: [tests, integration, lint, docs, cuda]
         python: ["3.11"]
         include:
           - { session: tests, python: "3.10" }

@@ -1,4 +1,4 @@
-"""Every public name has a docstring, which gives shapes if the name has anything to do with tensors."""
+"""Every public name has a docstring, with its arguments, and with shapes if it has anything to do with tensors."""
 
 import enum
 import importlib
@@ -68,3 +68,25 @@ def test_docstrings_give_shapes(module):
         if not (name in WITHOUT_TENSORS or inspect.ismodule(value) or isinstance(value, enum.EnumMeta))
     }
     assert [name for name, value in names.items() if not gives_shapes(value, names)] == []
+
+
+def gives_arguments(value, others):
+    """Whether the docstring names each argument, or refers to torch's counterpart or to a name of ours that does."""
+    text, rest = value.__doc__, {name: other for name, other in others.items() if other is not value}
+    parameters = inspect.signature(value).parameters.values()
+    wanted = {each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    return (
+        wanted - {"name"} <= set(re.findall(r"\w+", text))  # any module of spconv takes a name, and only keeps it
+        or re.search(r"`(torch\.)?nn\.", text)
+        or any(gives_arguments(rest[name], rest) for name in rest if f"`{name}`" in text)
+    )
+
+
+@pytest.mark.parametrize("module", PACKAGES + SUBMODULES)
+def test_docstrings_give_arguments(module):
+    names = {
+        name: value
+        for name, value in public(module).items()
+        if callable(value) and not isinstance(value, enum.EnumMeta)
+    }
+    assert [name for name, value in names.items() if not gives_arguments(value, names)] == []

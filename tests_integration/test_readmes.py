@@ -1,5 +1,6 @@
 """The manual is true to the code: its samples run, its links lead somewhere, and its messages and names exist."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -98,3 +99,10 @@ def test_sparsetensors_tables_list_exactly_its_names():
     listed = {name for cell in cells for name in re.findall(r"`(\w+)`", cell)}
     modules = sparsetensor, sparsetensor.utils, sparsetensor.MinkowskiFunctional, sparsetensor.modules.resnet_block
     assert listed == {name for module in modules for name in module.__all__}
+
+
+def test_sparsetensors_reference_lists_exactly_its_names():
+    """That page sorts them by topic. The other pages take theirs from `__all__`."""
+    page = (ROOT / "docs" / "api" / "sparsetensor.rst").read_text(encoding="utf-8")
+    names = [name for name in sparsetensor.__all__ if not inspect.ismodule(getattr(sparsetensor, name))]
+    assert sorted(re.findall(r"auto(?:class|function):: (\w+)", page)) == sorted(names)

@@ -534,8 +534,10 @@ def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
 
 
 def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) -> None:
-    """Chooses whether a tensor built without a manager gets a new one, or the global one. That one keeps every map
-    until `clear_global_coordinate_manager` is called."""
+    """Chooses, by `operation_mode`, whether a tensor that is built without a manager gets a new one or the global one.
+
+    The global one keeps every map until `clear_global_coordinate_manager` is called.
+    """
     global _operation_mode
     _operation_mode = SparseTensorOperationMode(operation_mode)
 
@@ -546,7 +548,7 @@ def global_coordinate_manager() -> CoordinateManager | None:
 
 
 def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) -> None:
-    """Chooses the manager that tensors share under `SHARE_COORDINATE_MANAGER`."""
+    """Makes `coordinate_manager` the one that tensors share under `SHARE_COORDINATE_MANAGER`."""
     global _global_manager
     if coordinate_manager is not None and not isinstance(coordinate_manager, CoordinateManager):
         raise AssertedTypeError(
@@ -561,7 +563,7 @@ def clear_global_coordinate_manager() -> None:
 
 
 def set_coordinate_map_type(coordinate_map_type: CoordinateMapType) -> None:
-    """Checks the hint and changes nothing: a map is on the device of its coordinates."""
+    """Checks the hint `backend` and changes nothing: a map is on the device of its coordinates."""
     CoordinateMapType(coordinate_map_type)
 
 

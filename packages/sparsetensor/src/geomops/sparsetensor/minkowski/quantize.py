@@ -149,8 +149,15 @@ def quantize_label(coords: Array, labels: Array, ignore_label: int) -> tuple[Arr
 
 
 def unique_coordinate_map(coordinates: Array, tensor_stride: Any = 1) -> tuple[Tensor, Tensor]:
-    """For ``[N, D]`` coordinates: the first row of each distinct one ``[M]``, in order, and each row's place among
-    those ``[N]``. The stride changes nothing."""
+    """Finds the distinct rows of some coordinates.
+
+    Args:
+        coordinates: integer ``[N, D]``.
+        tensor_stride: changes nothing.
+
+    Returns:
+        The first row of each distinct coordinate ``[M]``, in order, and each row's place among those ``[N]``.
+    """
     return distinct_rows(floor_to_int32(as_matrix(coordinates, "coordinates"), "coordinates"))
 
 
@@ -162,7 +169,7 @@ def _as_integers(arr: Any) -> NDArray[Any]:
 
 
 def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """The 64-bit FNV-1 hashes ``[N]`` of the rows of ``[N, D]``, taking a column at a time."""
+    """The 64-bit FNV-1 hashes ``[N]`` of the rows of `arr` ``[N, D]``, taking a column at a time."""
     array = _as_integers(arr).astype(np.uint64)
     hashes = np.full(len(array), 14695981039346656037, np.uint64)
     for column in array.T:
@@ -171,7 +178,7 @@ def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
 
 
 def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """The C-order indices ``[N]`` of the rows of ``[N, D]`` in their bounding box."""
+    """The C-order indices ``[N]`` of the rows of `arr` ``[N, D]`` in their bounding box."""
     array = _as_integers(arr)
     hashes = np.zeros(len(array), np.uint64)
     if len(array):

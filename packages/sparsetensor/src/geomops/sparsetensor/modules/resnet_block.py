@@ -19,8 +19,27 @@ __all__ = ["BasicBlock", "Bottleneck"]
 
 
 class BasicBlock(nn.Module):
-    """Two size-3 convolutions from `inplanes` to `planes` channels, the first strided and both dilated. A batch norm
-    and ReLU follow each, and ``downsample(x)``, or `x` itself, is added before the last ReLU."""
+    """ResNet's block of two size-3 convolutions: features ``[N, inplanes]`` to ``[M, planes]``.
+
+    A batch norm and ReLU follow each convolution, and ``downsample(x)``, or ``x`` itself, is added before the last
+    ReLU. The block fuses these steps by itself.
+
+    Args:
+        inplanes: the number of input channels.
+        planes: the number of output channels.
+        stride: the stride of the first convolution.
+        dilation: the dilation of both.
+        downsample: a module that brings the input to the output's channels and stride before the add, or None.
+        bn_momentum: the momentum of the batch norms.
+        dimension: the number of spatial axes, which must be given.
+
+    Example:
+        >>> import torch
+        >>> import geomops.sparsetensor as ME
+        >>> x = ME.SparseTensor(torch.randn(3, 8), torch.IntTensor([[0, 0, 0], [0, 0, 1], [0, 5, 5]]))
+        >>> ME.modules.resnet_block.BasicBlock(8, 8, dimension=2)(x).F.shape
+        torch.Size([3, 8])
+    """
 
     expansion = 1
 
@@ -48,8 +67,19 @@ class BasicBlock(nn.Module):
 
 
 class Bottleneck(nn.Module):
-    """Convolutions of sizes 1, 3 and 1 from `inplanes` to `planes`, `planes` and ``4 * planes`` channels, the middle
-    one strided and dilated. The rest is as in `BasicBlock`."""
+    """ResNet's block of convolutions of sizes 1, 3 and 1: features ``[N, inplanes]`` to ``[M, 4 * planes]``.
+
+    The norms, ReLUs and add are as in `BasicBlock`.
+
+    Args:
+        inplanes: the number of input channels.
+        planes: the number of channels inside the block.
+        stride: the stride of the middle convolution.
+        dilation: its dilation.
+        downsample: a module that brings the input to the output's channels and stride before the add, or None.
+        bn_momentum: the momentum of the batch norms.
+        dimension: the number of spatial axes, which must be given.
+    """
 
     expansion = 4
 

@@ -61,14 +61,23 @@ class SparseConvolution(KernelLayer):
 
     Args:
         ndim: the number of spatial axes, 1 to 4.
-        in_channels, out_channels: the widths of the features.
-        kernel_size, stride, padding, dilation, output_padding: an int, or one for each axis.
+        in_channels: the number of input channels.
+        out_channels: the number of output channels.
+        kernel_size: the kernel's extent. It and the other sizes are an int, or one for each axis.
+        stride: the step between the windows of neighbouring outputs.
+        padding: the empty cells that are added at both ends of each axis.
+        dilation: the distance between taps.
         groups: must be 1.
         bias: whether to add a learned bias to every output row.
-        subm, transposed, inverse: the kind of convolution, if it is not `SparseConv3d`'s.
-        indice_key: the name of the layer's entry in `SparseConvTensor.indice_dict`.
-        algo, fp32_accum, large_kernel_fast_algo: have no effect.
+        subm: makes it a submanifold convolution, as `SubMConv3d` is.
+        output_padding: the cells that a transposed convolution adds at the end of each axis.
+        transposed: makes it a transposed convolution, as `SparseConvTranspose3d` is.
+        inverse: makes it an inverse convolution, as `SparseInverseConv3d` is.
+        indice_key: the name under which the layer's kernel map is kept in `SparseConvTensor.indice_dict`.
+        algo: has no effect.
+        fp32_accum: has no effect, since 16-bit products are always summed in float32.
         record_voxel_count: adds the buffer `max_num_voxels_during_training`, the most output rows seen.
+        large_kernel_fast_algo: has no effect.
         name: is only kept.
     """
 

@@ -563,10 +563,10 @@ def clear_global_coordinate_manager() -> None:
 
 
 def set_coordinate_map_type(coordinate_map_type: CoordinateMapType) -> None:
-    """Checks the hint `backend` and changes nothing: a map is on the device of its coordinates."""
+    """Checks the hint `coordinate_map_type` and changes nothing: a map is on the device of its coordinates."""
     CoordinateMapType(coordinate_map_type)
 
 
 def set_gpu_allocator(backend: GPUMemoryAllocatorType) -> None:
-    """Checks the hint and changes nothing: all memory comes from torch's allocator."""
+    """Checks the hint `backend` and changes nothing: all memory comes from torch's allocator."""
     GPUMemoryAllocatorType(backend)

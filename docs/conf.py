@@ -27,14 +27,15 @@ autodoc_mock_imports = [f"geomops.{package.name}._native" for package in PACKAGE
 autodoc_default_options = {
     "members": True,
     "inherited-members": "Module,Sequential,BatchNorm1d,_BatchNorm,_NormBase,Enum,int,tuple",
-    "exclude-members": "extra_repr",
+    "exclude-members": "extra_repr,coords,coords_key,coords_man,feats",  # the last four only raise an error
 }
 autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
+autodoc_typehints_description_target = "documented"
 napoleon_use_ivar = True
+napoleon_use_rtype = False
 default_role = "py:obj"
 add_module_names = False
 toc_object_entries_show_parents = "hide"

@@ -1,5 +1,6 @@
 """Every public name has a docstring, with its arguments, and with shapes if it has anything to do with tensors."""
 
+import doctest
 import enum
 import importlib
 import inspect
@@ -90,3 +91,11 @@ def test_docstrings_give_arguments(module):
         if callable(value) and not isinstance(value, enum.EnumMeta)
     }
     assert [name for name, value in names.items() if not gives_arguments(value, names)] == []
+
+
+@pytest.mark.parametrize("module", PACKAGES + SUBMODULES)
+def test_every_example_in_the_reference_prints_what_it_shows(module):
+    finder, runner = doctest.DocTestFinder(), doctest.DocTestRunner(verbose=False)
+    names = {name: value for name, value in public(module).items() if callable(value)}
+    examples = [example for name, value in names.items() for example in finder.find(value, name)]
+    assert [example.name for example in examples if runner.run(example).failed] == []

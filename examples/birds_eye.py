@@ -5,7 +5,7 @@
 
 The map is what a detector's 2-D head would read. The weights are random, so its colours, the first three principal
 components of each cell's features, show only which places look alike. With geomops-spconv installed, the import could
-also be `import spconv.pytorch as spconv`. Needs geomops-sparsetensor and matplotlib, and the library for your scan's format.
+also be `import spconv.pytorch as spconv`. Needs geomops-sparsetensor and matplotlib, and your scan's reader.
 """
 
 from __future__ import annotations

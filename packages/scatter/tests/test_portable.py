@@ -75,6 +75,15 @@ def test_forward_derivatives_and_hessians(how, device):
     torch.testing.assert_close(torch.func.hessian(loss)(src), torch.autograd.functional.hessian(loss, src))
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.complex64], ids=str)
+def test_vmap_over_the_index_alone(dtype, device):
+    src, indices = (
+        torch.tensor([[1, 2, 4]], device=device).to(dtype),
+        torch.tensor([[0, 0, 1], [1, 0, 1]], device=device),
+    )
+    assert torch.func.vmap(lambda index: scatter(src, index, dim_size=2))(indices).tolist() == [[[3, 4]], [[2, 5]]]
+
+
 class Reductions(torch.nn.Module):
     def forward(self, src, index):
         return (

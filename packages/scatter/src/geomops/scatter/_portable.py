@@ -9,7 +9,7 @@ from torch.compiler import is_compiling
 from ._call import Call, broadcast, is_traced
 from ._rows import wide
 from ._runtime.checks import MAX_COUNT
-from ._runtime.watchers import in_forward_mode, is_jit_tracing
+from ._runtime.watchers import in_forward_mode, is_intercepted, is_jit_tracing
 
 
 def is_needed(src: Tensor) -> bool:
@@ -34,8 +34,10 @@ def _filled(call: Call, like: Tensor, value: float) -> Tensor:
 
 def totals(call: Call, values: Tensor, index: Tensor) -> Tensor:
     """Each group's sum, in the dtype of `values`. On the CPU this is also what finds a bad index."""
+    zeros = _filled(call, values, 0)
+    add = zeros.scatter_add if is_intercepted((index,)) else zeros.scatter_add_  # vmap may map the index alone
     try:
-        return _filled(call, values, 0).scatter_add_(call.dim, index, values)
+        return add(call.dim, index, values)
     except RuntimeError as error:
         if "out of bounds" in str(error):
             raise IndexError(str(error)) from None

@@ -19,6 +19,12 @@ if os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None):
     torch.set_float32_matmul_precision("highest")
 
 
+def pytest_itemcollected(item):
+    """``-k cuda`` selects every test that uses the GPU, whichever fixture gives it."""
+    if "cuda" in getattr(item, "fixturenames", ()):
+        item.extra_keyword_matches.add("cuda")
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

@@ -72,6 +72,8 @@ def scatter_cases(ops):
             run.both_ways(ops.scatter(src, index, 0, dim_size=43, reduce=reduce), src)
         run.both_ways(ops.scatter_min(src, index, 0)[0], src)
         run.both_ways(ops.scatter_softmax(src, index, 0, dim_size=43), src)
+        for statistic in (ops.scatter_std, ops.scatter_logsumexp, ops.scatter_log_softmax):
+            run.both_ways(statistic(src, index.sort().values.int(), 0, dim_size=43), src)
         run.both_ways(ops.segment_mean_csr(src, run.put(torch.tensor([5, 5, 350, 691]))), src)
         run.both_ways(ops.dynamic_scatter(src, run.integers(-1, 4, 700, width // 2, dtype=torch.int32), "max")[0], src)
         for max_points in (-1, 5):
@@ -82,6 +84,7 @@ def scatter_cases(ops):
         src, index = run.integers(-2, 3, 700, 5), run.integers(0, 40, 700, 5)
         for reduce in ("sum", "mul", "max"):
             run.take(ops.scatter(src, index, 0, dim_size=43, reduce=reduce))
+        run.take(ops.gather_coo(src, index[:, 0]), ops.gather_coo(src[:, :4].contiguous(), index[:, 0]))
         run.take(ops.segment_sum_csr(src, run.put(torch.tensor([5, 5, 350, 691]))))
 
     def many_rows(run, rows, width, groups, spread):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
+from torch.compiler import is_dynamo_compiling
 from torch.utils.flop_counter import register_flop_formula
 
 from . import PACKAGE, watchers
@@ -55,7 +57,7 @@ class Op:
         self._kernel, self._fake = kernel, fake
         self._arguments = watchers.schema_of(self.registered).arguments
         self._tensors = {i: each.name for i, each in enumerate(self._arguments) if "Tensor" in str(each.type)}
-        self._examined = tuple(self._tensors)
+        self._examine(self._tensors)
         self._fold: Fold | None = None
         # How a call that needs a gradient is made: plainly, and from the dispatcher.
         self._record: Kernel | None = None
@@ -84,7 +86,11 @@ class Op:
 
     def examine_only(self, *names: str) -> None:
         """Spares calls a look at the other tensors, which are structure that the package made itself."""
-        self._examined = tuple(position for position, name in self._tensors.items() if name in names)
+        self._examine([position for position, name in self._tensors.items() if name in names])
+
+    def _examine(self, positions: Iterable[int]) -> None:
+        first, *others = positions
+        self._examined = itemgetter(first, *others) if others else itemgetter(slice(first, first + 1))
 
     def batch_along(self, axis: int, *names: str) -> None:
         """Says that the entries along an axis of these arguments and of the results are independent, so that ``vmap``
@@ -97,7 +103,9 @@ class Op:
         return formula
 
     def __call__(self, *args: Any) -> Any:
-        tensors = [args[position] for position in self._examined]
+        if is_dynamo_compiling():
+            return self.registered(*args)
+        tensors = self._examined(args)
         if is_intercepted(tensors) or is_profiling():
             return self._dispatch(*args)
         if self._record is not None and torch.is_grad_enabled():
@@ -184,13 +192,15 @@ def unknown_size(least: int = 0) -> Any:
     try:
         return torch.library.get_ctx().new_dynamic_size(min=least)
     except (AttributeError, RuntimeError) as error:
-        # The compiler catches its own exception, and breaks its graph.
-        if type(error).__name__ == "DynamicOutputShapeException" and torch.compiler.is_compiling():
-            raise
-        raise RuntimeError(
+        message = (
             "the size of this result depends on the data, so tracing it needs symbolic shapes, and fake or meta "
             "tensors alone cannot give it"
-        ) from error
+        )
+        # The compiler catches its own exception, and breaks its graph, so that one only gets our words.
+        if type(error).__name__ == "DynamicOutputShapeException":
+            error.args = (message,)
+            raise
+        raise RuntimeError(message) from error
 
 
 def op_for_values(schema: str, kernel: Kernel) -> Op:

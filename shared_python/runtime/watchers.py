@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.autograd import Function, forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 Arguments = ParamSpec("Arguments")
@@ -49,18 +49,22 @@ _is_lazy_zero = _private("torch:Tensor._is_zerotensor", _always)
 _dispatch_modes = _private("torch:_C._len_torch_dispatch_stack", _always)
 _has_function_modes = _private("torch:_C._is_torch_function_mode_enabled", _always)
 _frame_compiler = _private("torch:_C._dynamo.eval_frame.get_eval_frame_callback", _always)
+_forward_mode = vars(forward_ad)
 _HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
 _global_hooks = [_private(f"torch.nn.modules.module:_global_{name}", True) for name in _HOOKS]
 
 
 def in_forward_mode() -> bool:
-    return getattr(forward_ad, "_current_level", 0) >= 0
+    return _forward_mode.get("_current_level", 0) >= 0
 
 
 def is_intercepted(tensors: Sequence[Tensor | None]) -> bool:
     """Whether a call on these tensors must go through the dispatcher to be right: under a compiler, tracer, transform
     or mode, or for a tensor whose memory does not hold its values. A profiler only looks on, and does not count."""
-    if is_compiling() or has_torch_function(tensors) or is_jit_tracing() or _is_transforming() or in_forward_mode():
+    # Every call comes here. Of the compilers, only dynamo runs without a mode, which the tensors would show.
+    if is_dynamo_compiling() or has_torch_function(tensors) or is_jit_tracing() or _is_transforming():
+        return True
+    if _forward_mode.get("_current_level", 0) >= 0:
         return True
     for tensor in tensors:
         if tensor is not None and (_is_wrapped(tensor) or tensor.is_neg() or _is_lazy_zero(tensor)):

@@ -225,6 +225,55 @@ GRAPHS: dict[str, tuple[Callable[[Path | None], Graph], int]] = {  # builder, ch
     "hubs": (lambda data: hub_graph(), 64),
 }
 
+
+class LookupCase(NamedTuple):
+    shape: tuple[int, int, int, int]  # of both feature maps: batch, channels, height, width
+    iterations: int
+    motion: str = "flow"  # or "stereo", or "random"
+
+
+LOOKUP = {  # 4 levels and radius 4 throughout
+    "chairs": LookupCase((6, 256, 46, 62), 12),  # RAFT's training crops
+    "things": LookupCase((6, 256, 50, 90), 12),
+    "sintel": LookupCase((1, 256, 55, 128), 32),
+    "1080p": LookupCase((1, 256, 135, 240), 32),
+    "4k": LookupCase((1, 256, 270, 480), 32),
+    "1080p_random": LookupCase((1, 256, 135, 240), 32, "random"),
+    "sceneflow": LookupCase((8, 256, 80, 180), 22, "stereo"),  # RAFT-Stereo's training crops
+    "middlebury": LookupCase((1, 256, 496, 720), 32, "stereo"),  # full size, at a quarter
+}
+
+
+def lookup_coords(case: LookupCase) -> Array:
+    """The float32 [iterations, batch, 2, height, width] (x, y) positions that a model asks for.
+
+    A background and twelve ellipses each move in their own affine way. The estimate starts at rest and closes in on
+    that motion, with a ripple that dies down and a little noise that does not. "random" has no order at all.
+    """
+    (batch, _, height, width), rng = case.shape, np.random.default_rng(0)
+    size = np.array([width, height], np.float32)[:, None, None]
+    if case.motion == "random":
+        return rng.random((case.iterations, batch, 2, height, width), np.float32) * (size - 1)
+    grid = np.mgrid[:height, :width][::-1].astype(np.float32)
+    motion = np.empty((batch, 2, height, width), np.float32)
+    for item in motion:
+        for layer in range(13):
+            offset = grid - rng.random((2, 1, 1)) * size
+            inside = ((offset / (rng.uniform(0.04, 0.2, (2, 1, 1)) * size)) ** 2).sum(0) < (1 if layer else np.inf)
+            shift = rng.normal(0, 0.04 if layer else 0.015, (2, 1, 1)) * width
+            if case.motion == "stereo":
+                shift[0] = -(0.04 + 0.01 * layer) * width
+            stretch = rng.normal(0, 0.06 if layer else 0.02, (2, 2))
+            item[:, inside] = (shift + np.tensordot(stretch, offset, 1))[:, inside]
+    coords = np.tile(grid, (case.iterations, batch, 1, 1, 1))
+    axes = 1 if case.motion == "stereo" else 2
+    for step in range(1, case.iterations):
+        ripple = np.sin(np.tensordot(rng.normal(0, 0.15, (2, 2)), grid, 1) + rng.uniform(0, 6.28, (batch, 2, 1, 1)))
+        noise = rng.standard_normal(motion.shape, np.float32)
+        coords[step, :, :axes] += ((1 - 0.5**step) * motion + 2 * 0.7**step * ripple + 0.05 * noise)[:, :axes]
+    return coords
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else None
     for name, (batch, size, _) in SCATTER.items():

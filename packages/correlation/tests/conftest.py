@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from geomops.correlation import reference, spatial_correlation_sample
+from geomops.correlation import blocks, reference, spatial_correlation_sample
 
 
 @pytest.fixture(params=["float16", "bfloat16", "float32", "tf32", "float64"])
@@ -41,3 +41,11 @@ def check(assert_matches):
                 raise AssertionError(f"{name} for {list(input1.shape)} and {settings}: {error}") from None
 
     return check
+
+
+@pytest.fixture(params=["stored", "on demand"])
+def strategy(request, monkeypatch):
+    """Blocks of the sizes that tests can afford store their volume, unless the budget is taken away."""
+    if request.param == "on demand":
+        monkeypatch.setattr(blocks, "_MAX_VOLUME_BYTES", -1)
+    return request.param

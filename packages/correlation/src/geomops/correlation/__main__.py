@@ -1,13 +1,14 @@
 """``python -m geomops.correlation`` describes this build and checks it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from . import reference, spatial_correlation_sample
+from . import CorrBlock, CorrBlock1D, correlation_lookup, reference, spatial_correlation_sample
 from ._runtime.selfcheck import Case, main
 
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -18,11 +19,22 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
+def _on_levels(look_up: Callable[..., Tensor], fmap1: Tensor, fmap2: Tensor, coords: Tensor) -> Tensor:
+    return look_up(fmap1, reference.pooled_levels(fmap2, 3, rows_only=coords.shape[1] == 1), coords)
+
+
 def cases() -> Iterator[Case]:
     images = torch.randn(2, 1, 16, 12, 40).unbind()
     for name, settings in SETTINGS.items():
         plain = partial(reference.spatial_correlation_sample, **settings)
         yield Case(name, partial(spatial_correlation_sample, **settings), plain, images)
+    coords = torch.randint(-16, 112, (1, 2, 12, 40)) / 8  # exact in every dtype
+    for name, look_up, axes in [
+        ("a stored look-up", lambda fmap1, fmap2, at: CorrBlock(fmap1, fmap2, 3)(at), 2),
+        ("a stored look-up along rows", lambda fmap1, fmap2, at: CorrBlock1D(fmap1, fmap2, 3)(at), 1),
+        ("a look-up on demand", partial(_on_levels, correlation_lookup), 2),
+    ]:
+        yield Case(name, look_up, partial(_on_levels, reference.correlation_lookup), (*images, coords[:, :axes]))
 
 
 if __name__ == "__main__":

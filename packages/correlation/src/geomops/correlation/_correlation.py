@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ._ops import SETTING_NAMES, correlate
-from ._runtime.checks import FLOATING, require_tensor
+from ._runtime.checks import AUTOCAST, require_tensor
 from ._runtime.watchers import is_jit_tracing
 
 IntOrPair = int | Sequence[int]
@@ -25,6 +25,14 @@ def checked_integer(value: Any, name: str, expected: str) -> Any:
     if abs(integer) >= 1 << 62:
         raise ValueError(f"{name} is {integer}, which is too large")
     return integer
+
+
+def promoted(maps: list[Tensor]) -> list[Tensor]:
+    """Autocast leaves maps of one dtype alone, and makes mixed ones float32."""
+    mixed = any(each.dtype != maps[0].dtype for each in maps) and all(each.dtype in AUTOCAST for each in maps)
+    if mixed and torch.is_autocast_enabled("cuda" if maps[0].is_cuda else "cpu"):
+        return [each.float() for each in maps]
+    return maps
 
 
 def _pair(value: Any, name: str) -> list[int]:
@@ -59,9 +67,8 @@ def spatial_correlation_sample(
     """
     require_tensor(input1, "input1")
     require_tensor(input2, "input2")
-    mixed = input1.dtype != input2.dtype and input1.dtype in FLOATING[:3] and input2.dtype in FLOATING[:3]
-    if mixed and torch.is_autocast_enabled("cuda" if input1.is_cuda else "cpu"):
-        input1, input2 = input1.float(), input2.float()
+    if input1.dtype != input2.dtype:
+        input1, input2 = promoted([input1, input2])
     settings: list[int] = []
     for value in (kernel_size, patch_size, stride, padding, dilation, dilation_patch):
         if type(value) is int and 0 <= value < 1 << 30:

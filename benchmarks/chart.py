@@ -109,7 +109,8 @@ def main() -> None:
     parser.add_argument("reports", nargs="+", type=Path, metavar="FILE", help="the page, or what --json wrote")
     parser.add_argument("--output", type=Path, default=Path("speedups.png"), help="default: %(default)s")
     options = parser.parse_args()
-    packages, settings = {}, set()
+    packages: dict[str, Speedups] = {}
+    settings = set()
     for path in options.reports:
         if path.suffix == ".md":
             try:

@@ -29,12 +29,11 @@ def cases() -> Iterator[Case]:
         plain = partial(reference.spatial_correlation_sample, **settings)
         yield Case(name, partial(spatial_correlation_sample, **settings), plain, images)
     coords = torch.randint(-16, 112, (1, 2, 12, 40)) / 8  # exact in every dtype
-    for name, look_up, axes in [
-        ("a stored look-up", lambda fmap1, fmap2, at: CorrBlock(fmap1, fmap2, 3)(at), 2),
-        ("a stored look-up along rows", lambda fmap1, fmap2, at: CorrBlock1D(fmap1, fmap2, 3)(at), 1),
-        ("a look-up on demand", partial(_on_levels, correlation_lookup), 2),
-    ]:
-        yield Case(name, look_up, partial(_on_levels, reference.correlation_lookup), (*images, coords[:, :axes]))
+    flow, stereo = (*images, coords), (*images, coords[:, :1])
+    plain = partial(_on_levels, reference.correlation_lookup)
+    yield Case("a stored look-up", lambda first, second, at: CorrBlock(first, second, 3)(at), plain, flow)
+    yield Case("a look-up along rows", lambda first, second, at: CorrBlock1D(first, second, 3)(at), plain, stereo)
+    yield Case("a look-up on demand", partial(_on_levels, correlation_lookup), plain, flow)
 
 
 if __name__ == "__main__":

@@ -169,7 +169,7 @@ def _empty_gradients(first: Tensor, pyramid: Tensor, want1: bool, want2: bool) -
 )
 def look_ups_backward(*args: Any) -> tuple[Tensor, Tensor]:
     """For up to `MAX_CALLS` calls together. It serves plain eager code only, through ``unintercepted``."""
-    return _empty_gradients(*args[2:4], *args[-2:])
+    return _empty_gradients(args[2], args[3], args[6], args[7])
 
 
 def _one_gradient(grad: Tensor, coords: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
@@ -184,7 +184,7 @@ def _one_gradient(grad: Tensor, coords: Tensor, *args: Any) -> tuple[Tensor, Ten
     _one_gradient,
 )
 def look_up_backward(*args: Any) -> tuple[Tensor, Tensor]:
-    return _empty_gradients(*args[2:4], args[4] is not None, args[5] is not None)
+    return _empty_gradients(args[2], args[3], args[4] is not None, args[5] is not None)
 
 
 def stand_in_gradients(operands: Operands, coords: Tensor, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -10,6 +10,12 @@ import torch
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
+def product_on_the_cpu(volume, left, right, beta, alpha):
+    """For `Tensor.baddbmm_`. On sm_90, cuBLAS's 16-bit kernels crash a racecheck that leaves them out by name, and
+    initcheck takes their results for unwritten."""
+    return volume.copy_((alpha * left.cpu().double() @ right.cpu().double()).to(volume.dtype))
+
+
 def lookup_cases(ops, tf32, deterministic):
     """`tf32` and `deterministic` are the settings of kernel_paths.py."""
 
@@ -26,7 +32,10 @@ def lookup_cases(ops, tf32, deterministic):
         calls = positions(run, *size, size2)
         with tf32(rounds), deterministic() if repeats else contextlib.nullcontext():
             for budget in (1 << 30, -1):
-                with mock.patch.object(ops.blocks, "_MAX_VOLUME_BYTES", budget):
+                with (
+                    mock.patch.object(ops.blocks, "_MAX_VOLUME_BYTES", budget),
+                    mock.patch.object(torch.Tensor, "baddbmm_", product_on_the_cpu),
+                ):
                     block = (ops.CorrBlock1D if flat else ops.CorrBlock)(fmap1, fmap2, levels, radius)
                 run.both_ways(torch.cat([block(each) for each in calls]), fmap1, fmap2)
                 run.both_ways(block(calls[0].requires_grad_()), calls[0])

@@ -5,6 +5,7 @@
 
 #include "geomops/core/parallel_for.h"
 #include "lookup/pack.h"
+#include "lookup/pool_volume.h"
 
 namespace geomops::correlation {
 namespace {
@@ -137,7 +138,7 @@ Tensor Lookup<Backend>::pack(const Backend& on, const Tensor& map, int64_t level
     for (int l = 1; l < levels; ++l) {
       const PoolLevel<T> pool{features<T>(packed), plan.pyramid.levels[l - 1], plan.pyramid.levels[l],
                               plan.padded_channels / PoolLevel<T>::kPiece, flat};
-      parallel_for(on, int64_t{plan.images} * pool.padded_cells() * pool.pieces, pool);
+      parallel_for(on, int64_t{plan.images} * pool.coarse.padded_cells() * pool.pieces, pool);
     }
   });
   return packed;
@@ -159,6 +160,21 @@ Tensor Lookup<Backend>::unpack(const Backend& on, const Tensor& grad, const Tens
                  UnpackGradient<T>{plan, grad.as<const Wide<T>>(), image_of<T>(result), flat ? 0.5f : 0.25f});
   });
   return result;
+}
+
+template <typename Backend>
+void Lookup<Backend>::pool_volume(const Backend& on, const Tensor& volume, int64_t height, int64_t width,
+                                  int64_t levels, bool flat) {
+  const Pyramid pyramid = checked_transposition({1, 1, height, width}, levels, flat).pyramid;
+  require_contiguous(volume, "the volume", wide_of(volume.dtype), {volume.shape[0], volume.shape[1], pyramid.cells});
+  const auto pool = [&](auto* data) {
+    for (int l = 1; l < levels; ++l) {
+      const PoolVolume<std::remove_pointer_t<decltype(data)>> body{
+          data, volume.shape[0] * volume.shape[1], pyramid.cells, pyramid.levels[l - 1], pyramid.levels[l], flat};
+      parallel_for(on, body.items(), body);
+    }
+  };
+  volume.dtype == Dtype::float32 ? pool(volume.as<float>()) : pool(volume.as<double>());
 }
 
 template <typename Backend>

@@ -21,6 +21,11 @@ struct Lookup {
   static Tensor unpack(const Backend& on, const Tensor& grad, const Tensor& like, const std::vector<int64_t>& shape,
                        int64_t levels, bool flat);
 
+  // Fills the other levels of a float32 or float64 [images, pixels, cells] volume from level 0, which is `height` x
+  // `width`.
+  static void pool_volume(const Backend& on, const Tensor& volume, int64_t height, int64_t width, int64_t levels,
+                          bool flat);
+
   // The result, or with `slope` 1 or 2 its derivative along x or y. Products come from `volume` if there is one.
   static Tensor look_up(const Backend& on, const Tensor& first, const Tensor& pyramid, const OptionalTensor& volume,
                         const Tensor& coords, const LookupSettings& settings, std::optional<double> scale,

@@ -77,11 +77,10 @@ struct PoolLevel {
   int pieces;
   bool flat;
 
-  GEOMOPS_HD int padded_cells() const { return round_up(coarse.height * coarse.width, kCellMultiple); }
-
   GEOMOPS_HD void operator()(int64_t number) const {
     Digits<uint64_t> digits{uint64_t(number)};
-    const int channel = digits.take(pieces) * kPiece, cell = digits.take(padded_cells()), image = int(digits.rest);
+    const int channel = digits.take(pieces) * kPiece, cell = digits.take(coarse.padded_cells()),
+              image = int(digits.rest);
     const int y = cell / coarse.width, x = cell - y * coarse.width;
     Vector<T, kPiece> mean = {};
     if (y < coarse.height) {

@@ -40,6 +40,7 @@ struct Level {
   int height, width, start;
 
   GEOMOPS_HD bool has(int y, int x) const { return unsigned(y) < unsigned(height) && unsigned(x) < unsigned(width); }
+  GEOMOPS_HD int padded_cells() const { return round_up(height * width, kCellMultiple); }
   GEOMOPS_HD int cell(int y, int x) const { return start + y * width + x; }
 };
 

@@ -4,7 +4,6 @@
 // out the windows of four calls, one each. Then they spread those windows in turn, each taking three columns.
 #pragma once
 
-#include "geomops/ptx/prefetch.cuh"
 #include "warp.cuh"
 
 namespace geomops::correlation::lookup {
@@ -86,7 +85,6 @@ class WeightRow {
         }
       }
       const unsigned hits = __ballot_sync(kAllLanes, !(taps & chunk).is_empty());
-      if (__popc(hits) > kWarpSize / 2 && call + kOwners < job_.calls) prefetch(call + kOwners, patch);
 #pragma unroll kAhead
       for (int k = 0; k < kOwners; ++k) {
         if ((hits >> k * kRowsOfWarp & ((1 << kRowsOfWarp) - 1)) == 0) continue;
@@ -117,16 +115,6 @@ class WeightRow {
   };
 
   static __device__ int owner() { return threadIdx.x % kWarpSize / kRowsOfWarp; }
-
-  // When most windows of a round reach the chunk, those of the next round will too.
-  __device__ void prefetch(int call, const Patch& patch) const {
-    const Problem& problem = job_.problem;
-    const T* grad = job_.grads[call] + problem.offset(place_, patch.channel);
-#pragma unroll 1
-    for (int k = threadIdx.x % kRowsOfWarp; k < patch.columns * patch.rows && problem.cuts == 1; k += kRowsOfWarp) {
-      ptx::prefetch_to_l2(grad + int64_t{k} * problem.plane);
-    }
-  }
 
   // Rows outside [top, bottom) are not needed, and are 0. A column outside the patch repeats the nearest.
   __device__ Outputs load(int call, const Patch& patch, int top, int bottom) const {

@@ -80,21 +80,32 @@ def unpack_gradient(grad: Tensor, dtype: torch.dtype, shape: Sequence[int], leve
     return grad.new_empty(shape, dtype=dtype)
 
 
-def _empty_volume(first: Tensor, pyramid: Tensor, pixels: int, cells: int, channels: int) -> Tensor:
+def _empty_volume(
+    first: Tensor, pyramid: Tensor, pixels: int, shape2: Sequence[int], levels: int, flat: bool
+) -> Tensor:
     # Before sm_80, cuBLAS multiplies bfloat16 more slowly than float32.
     widens = first.dtype is torch.bfloat16 and first.is_cuda and torch.cuda.get_device_capability(first.device)[0] < 8
-    return first.new_empty((first.shape[0], pixels, cells), dtype=torch.float32 if widens else first.dtype)
+    shape = first.shape[0], pixels, packed_sizes(shape2, levels, flat)[1]
+    return first.new_empty(shape, dtype=torch.float32 if widens else first.dtype)
 
 
-def _all_pairs(first: Tensor, pyramid: Tensor, pixels: int, cells: int, channels: int) -> Tensor:
-    volume = _empty_volume(first, pyramid, pixels, cells, channels)
-    left, right = first[:, 0, :pixels].to(volume.dtype), pyramid[:, 0, :cells].to(volume.dtype)
+def _all_pairs(first: Tensor, pyramid: Tensor, pixels: int, shape2: Sequence[int], levels: int, flat: bool) -> Tensor:
+    volume = _empty_volume(first, pyramid, pixels, shape2, levels, flat)
+    _, channels, height2, width2 = shape2
+    # Without tensor cores, pooling the products is quicker than multiplying by the pooled levels.
+    pools = levels > 1 and volume.element_size() > 2 and not takes_tf32(volume)
+    products = volume[..., : packed_sizes(shape2, 1, flat)[1]] if pools else volume
+    left, right = first[:, 0, :pixels].to(volume.dtype), pyramid[:, 0, : products.shape[2]].to(volume.dtype)
     # The scale is applied before rounding, and autocast leaves the form in place alone.
-    return volume.baddbmm_(left, right.mT, beta=0, alpha=max(channels, 1) ** -0.5)
+    products.baddbmm_(left, right.mT, beta=0, alpha=max(channels, 1) ** -0.5)
+    if pools:
+        native.pool_volume(volume, height2, width2, levels, flat)
+    return volume
 
 
 all_pairs = op(
-    "all_pairs(Tensor first, Tensor pyramid, SymInt pixels, SymInt cells, SymInt channels) -> Tensor", _all_pairs
+    "all_pairs(Tensor first, Tensor pyramid, SymInt pixels, SymInt[] shape2, int levels, bool flat) -> Tensor",
+    _all_pairs,
 )(_empty_volume)
 
 
@@ -256,8 +267,8 @@ def _flops_of_call(coords: Sequence[int], settings: Sequence[int]) -> int:
 
 
 @all_pairs.count_flops_with
-def _all_pairs_flops(first: Size, pyramid: Size, pixels: int, cells: int, channels: int) -> int:
-    return 2 * first[0] * pixels * cells * channels
+def _all_pairs_flops(first: Size, pyramid: Size, pixels: int, shape2: Sequence[int], levels: int, flat: bool) -> int:
+    return 2 * pixels * math.prod(shape2)
 
 
 @look_up.count_flops_with

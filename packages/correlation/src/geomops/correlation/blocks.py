@@ -59,7 +59,8 @@ class _Block:
         trains = stand_ins[0] is not None or stand_ins[1] is not None
         first = pack_levels(fmap1.detach(), 1, flat, not stores)
         pyramid = pack_levels(fmap2.detach(), stored_levels if stores and not trains else levels, flat, not stores)
-        volume = all_pairs(first, pyramid, width if flat else height * width, columns, channels) if stores else None
+        pixels = width if flat else height * width
+        volume = all_pairs(first, pyramid, pixels, list(fmap2.shape), stored_levels, flat) if stores else None
         settings = [channels, self.radius, int(flat), *[side for size in sizes for side in size]]
         self._operands = Operands(first, pyramid, volume, *stand_ins, settings, None)
         self._deferred = Deferred() if trains else None

@@ -338,13 +338,13 @@ def build(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Time the packages beside plain PyTorch: -- [PACKAGE ...] [--data FOLDER] [--help]."""
-    timed = [name for name in PACKAGES if (ROOT / "benchmarks" / f"bench_{name}.py").exists()]
+    """Time the packages beside plain PyTorch: -- [PACKAGE or lookup ...] [--data FOLDER] [--help]."""
+    timed = sorted(file.stem.removeprefix("bench_") for file in ROOT.glob("benchmarks/bench_*.py"))
     chosen, options = split_arguments(session, timed)
     if len(chosen or timed) > 1 and any(option.startswith("--json") for option in options):
         session.error("--json holds one package's figures: name one, as in `nox -s bench -- scatter --json FILE`")
     environment = prepare(session)
-    environment.install(chosen or timed)
+    environment.install(["correlation" if name == "lookup" else name for name in chosen or timed])
     session.chdir(session.invoked_from)
     for package in chosen or timed:
         environment.python(ROOT / "benchmarks" / f"bench_{package}.py", *options)

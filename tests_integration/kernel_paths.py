@@ -147,6 +147,7 @@ def correlation_cases(ops):
     for dtype, allow_tf32 in [(torch.float32, True), *((dtype, False) for dtype in DTYPES)]:
         yield from (partial(volume, dtype=dtype, allow_tf32=allow_tf32, **family) for family in families)
     yield from (partial(layouts, dtype=dtype) for dtype in DTYPES)
+    yield from importlib.import_module("kernel_paths_lookup").lookup_cases(ops, tf32, deterministic)
 
 
 def engine_cases(ops):

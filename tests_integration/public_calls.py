@@ -172,6 +172,19 @@ def add_correlation():
     add("correlation.SpatialCorrelationSampler", sampler, plain, **pair, patch_size=4)
     add("correlation.Correlation", layer_call(correlation.Correlation, *pair), **pair, max_displacement=2)
 
+    def block_call(kind):
+        return lambda fmap1, fmap2, coords, num_levels, radius: kind(fmap1, fmap2, num_levels, radius)(coords)
+
+    def one_level(function):
+        return lambda fmap1, level, coords, radius, scale: function(fmap1, [level], coords, radius, scale)
+
+    fmap1, fmap2, coords = *pair.values(), floats(*pair["input1"][:, :2].shape) + 1
+    for name in ("CorrBlock", "CorrBlock1D"):
+        call = block_call(getattr(correlation, name))
+        add(f"correlation.{name}", call, fmap1=fmap1, fmap2=fmap2, coords=coords, num_levels=2, radius=1)
+    both = map(one_level, (correlation.correlation_lookup, correlation_reference.correlation_lookup))
+    add("correlation.correlation_lookup", *both, fmap1=fmap1, level=fmap2, coords=coords, radius=1, scale=0.5)
+
 
 def add_engine(package, module):
     neighbours = torch.tensor([[-1, 0, 1, 4], [0, 1, 2, 3], [1, 2, -1, -1]])

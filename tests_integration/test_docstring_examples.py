@@ -7,6 +7,7 @@ import pytest
 MAIN_NAMES = {
     "scatter": ["DynamicScatter", "Groups", "Voxelization", "gather_coo", "scatter", "segment_coo", "segment_csr"],
     "graphconv": ["Adjacency", "Adjacency.from_faces", "GraphConv", "gather_scatter"],
+    "correlation": ["CorrBlock", "CorrBlock1D", "Correlation", "SpatialCorrelationSampler", "correlation_lookup"],
     "spc": ["Conv3d", "Spc", "exponential_integration", "scan_octrees", "unbatched_query", "unbatched_raytrace"],
     "sparsetensor.modules": ["resnet_block.BasicBlock"],
 }

@@ -61,9 +61,21 @@ def spatial_correlation_sample(
     image are left out, and nothing is normalised. Each setting is an int or a ``(height, width)`` pair.
 
     Args:
-        kernel_size, stride, padding, dilation: the windows, as for a convolution.
+        input1: ``[N, C, H, W]``, the features of the first image.
+        input2: ``[N, C, H, W]``, those of the second.
+        kernel_size: the extent of the windows that are compared.
         patch_size: the number of shifts, ``(Ph, Pw)``.
+        stride: the step between the windows of neighbouring outputs.
+        padding: the zeros that are added on each side of both maps.
+        dilation: the distance between a window's pixels.
         dilation_patch: the pixels from one shift to the next.
+
+    Example:
+        >>> import torch
+        >>> from geomops.correlation import spatial_correlation_sample
+        >>> first, second = torch.randn(2, 1, 16, 24, 32)
+        >>> spatial_correlation_sample(first, second, patch_size=5, stride=2).shape
+        torch.Size([1, 5, 5, 12, 16])
     """
     require_tensor(input1, "input1")
     require_tensor(input2, "input2")

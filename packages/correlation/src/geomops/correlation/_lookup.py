@@ -104,6 +104,8 @@ def correlation_lookup(
         A contiguous ``[N, len(levels) * K * K, H, W]`` tensor of the maps' dtype. In 1-D, ``K * K`` is ``K``.
 
     Example:
+        >>> import torch
+        >>> from geomops.correlation import correlation_lookup
         >>> fmap1, fmap2 = torch.randn(2, 1, 32, 12, 16)
         >>> levels = [fmap2, torch.nn.functional.avg_pool2d(fmap2, 2)]
         >>> correlation_lookup(fmap1, levels, 12 * torch.rand(1, 2, 12, 16), radius=1).shape

@@ -100,6 +100,8 @@ class CorrBlock(_Block):
         radius: how far a window reaches from its position, in pixels of its level.
 
     Example:
+        >>> import torch
+        >>> from geomops.correlation import CorrBlock
         >>> fmap1, fmap2 = torch.randn(2, 1, 64, 24, 32)
         >>> rows, columns = torch.meshgrid(torch.arange(24.0), torch.arange(32.0), indexing="ij")
         >>> CorrBlock(fmap1, fmap2)(torch.stack([columns, rows])[None]).shape
@@ -122,6 +124,8 @@ class CorrBlock1D(_Block):
         radius: how far a window reaches from its position, in pixels of its level.
 
     Example:
+        >>> import torch
+        >>> from geomops.correlation import CorrBlock1D
         >>> left, right = torch.randn(2, 1, 64, 24, 32)
         >>> CorrBlock1D(left, right)(torch.arange(32.0).expand(1, 1, 24, 32) - 2.5).shape
         torch.Size([1, 36, 24, 32])

@@ -9,7 +9,25 @@ from ._ops import SETTING_NAMES
 
 
 class SpatialCorrelationSampler(nn.Module):
-    """`spatial_correlation_sample` as a module. The settings are attributes, read at every call."""
+    """`spatial_correlation_sample` as a module: two ``[N, C, H, W]`` maps to a cost volume ``[N, Ph, Pw, Ho, Wo]``.
+
+    Each setting is an int or a ``(height, width)`` pair. They are attributes, and are read at every call.
+
+    Args:
+        kernel_size: the extent of the windows that are compared.
+        patch_size: the number of shifts, ``(Ph, Pw)``.
+        stride: the step between the windows of neighbouring outputs.
+        padding: the zeros that are added on each side of both maps.
+        dilation: the distance between a window's pixels.
+        dilation_patch: the pixels from one shift to the next.
+
+    Example:
+        >>> import torch
+        >>> from geomops.correlation import SpatialCorrelationSampler
+        >>> first, second = torch.randn(2, 1, 16, 24, 32)
+        >>> SpatialCorrelationSampler(patch_size=(1, 7))(first, second).shape
+        torch.Size([1, 1, 7, 24, 32])
+    """
 
     def __init__(
         self,
@@ -45,9 +63,25 @@ class SpatialCorrelationSampler(nn.Module):
 
 
 class Correlation(nn.Module):
-    """`spatial_correlation_sample` with ``patch_size = 2 * max_displacement + 1``.
+    """mmcv's cost volume, from two ``[N, C, H, W]`` maps to ``[N, P, P, Ho, Wo]``.
 
-    ``max_displacement`` counts steps of ``dilation_patch`` pixels. The settings are attributes, read at every call.
+    It is `spatial_correlation_sample` with a ``patch_size`` of ``P = 2 * max_displacement + 1``. The other settings are
+    an int or a ``(height, width)`` pair. All are attributes, and are read at every call.
+
+    Args:
+        kernel_size: the extent of the windows that are compared.
+        max_displacement: the number of shifts in each direction. It counts steps of `dilation_patch`, not pixels.
+        stride: the step between the windows of neighbouring outputs.
+        padding: the zeros that are added on each side of both maps.
+        dilation: the distance between a window's pixels.
+        dilation_patch: the pixels from one shift to the next.
+
+    Example:
+        >>> import torch
+        >>> from geomops.correlation import Correlation
+        >>> first, second = torch.randn(2, 1, 16, 24, 32)
+        >>> Correlation(max_displacement=4)(first, second).shape
+        torch.Size([1, 9, 9, 24, 32])
     """
 
     def __init__(

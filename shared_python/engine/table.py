@@ -52,9 +52,11 @@ class _Direction:
         self, opposite: _Direction, flipped: bool, features: Tensor, inputs: int, outputs: int, tf32: bool
     ) -> Table:
         """The table for such a layer, with only what that gains from."""
-        if not is_compiling() and type(inputs) is type(outputs) is int:  # and not a trace's sizes
-            if table := self.layers.get((flipped, features.dtype, tf32 or takes_tf32(features), inputs, outputs)):
-                return table
+        is_plain = not is_compiling() and type(inputs) is type(outputs) is int  # and not a trace's sizes
+        if is_plain and (
+            table := self.layers.get((flipped, features.dtype, tf32 or takes_tf32(features), inputs, outputs))
+        ):
+            return table
         # What is built from a traced table holds no values, and nor would a plan until a CUDA graph's first replay.
         if is_compiling() or not self.is_ordinary or (features.is_cuda and torch.cuda.is_current_stream_capturing()):
             plan = self.plans.get(2) if features.dtype is torch.float32 and 2 in self.plans else self.plans.get(1)

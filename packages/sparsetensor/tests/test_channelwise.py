@@ -108,5 +108,5 @@ def test_bad_inputs_are_named(device):
     layer = Channelwise(4, 3, dimension=2).to(device)
     with pytest.raises(ValueError, match="3 channels"):
         layer(cloud(5, 4, 3, device, torch.float32))
-    with pytest.raises(ValueError, match="float32 like the layer.s kernel"):
+    with pytest.raises(ValueError, match=r"float32 like the layer.s kernel"):
         layer(cloud(5, 4, 4, device))

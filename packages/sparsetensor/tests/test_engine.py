@@ -105,7 +105,15 @@ def test_kernel_volumes(check, device, taps):
 
 @pytest.mark.parametrize(
     ("rows", "inputs", "outputs"),
-    [(20_000, 72, 128), (70_001, 64, 64), (140_001, 96, 96), (140_001, 120, 128), (70_001, 128, 192), (40_001, 256, 256), (300_001, 40, 32)],
+    [
+        (20_000, 72, 128),
+        (70_001, 64, 64),
+        (140_001, 96, 96),
+        (140_001, 120, 128),
+        (70_001, 128, 192),
+        (40_001, 256, 256),
+        (300_001, 40, 32),
+    ],
 )
 def test_the_tiles_of_large_layers(check, device, rows, inputs, outputs):
     if device.type != "cuda":

@@ -502,7 +502,7 @@ class Awkward(ResNet):
         (reads_a_shared_list, "reads a list"),
         (shares_a_norm, "fused conv2, norm1, add, relu"),
         (adds_on_other_coordinates, "fused down, norm1$"),
-        (goes_without_gradients, "left, because"),
+        (goes_without_gradients, "a `with` block"),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
 )

@@ -3,11 +3,11 @@
 import importlib
 from pathlib import Path
 
-import cumm.tensorview
 import pytest
+
+import cumm.tensorview
 import spconv
 import spconv.pytorch
-
 from geomops.sparsetensor import spconv as ours
 
 SUBMODULES = ["conv", "core", "functional", "modules", "ops", "pool", "tables", "utils"]

@@ -88,8 +88,8 @@ __global__ void __launch_bounds__(Tile::kWarps* kWarpSize, Tile::kBlocks)
     copy_next(spare);
     const Granule* const ready = ring + stage * stage_size;
     if (extents & 15) {
-      Product::add(sums, {ready, ready + (kBand + warp * kColumnGroup) * kSlab,
-                          weights.width, extents & 15, extents >> 4 & 15});
+      Product::add(
+          sums, {ready, ready + (kBand + warp * kColumnGroup) * kSlab, weights.width, extents & 15, extents >> 4 & 15});
     }
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
   }

@@ -51,10 +51,12 @@ struct HopperOuter {
 };
 
 // float32, as split.cuh describes. wgmma cannot read floats across their lines. So features go through registers, and
-// the block rewrites each stage's gradients with a line for each output. For plain TF32, that costs all that wgmma gains.
+// the block rewrites each stage's gradients with a line for each output. Plain TF32 would not repay that.
 //
-// Any order of channels and pairs will do, and this one meets no bank conflict. A warp's rows g and g + 8 are its
-// inputs 2g and 2g + 1. Line 8j + c of each 32 is output 4c + j. A step's depths t and t + 4 are its pairs 2t and 2t + 1.
+// Any order of channels and pairs will do, and this one meets no bank conflict:
+//   a warp's rows g and g + 8 are its inputs 2g and 2g + 1;
+//   line 8j + c of each 32 is output 4c + j;
+//   a step's depths t and t + 4 are its pairs 2t and 2t + 1.
 template <int kInputs, int kOutputs>
 struct HopperSplitOuter {
   static constexpr int kThreads = kInputs / 64 * ptx::kWarpgroupSize, kStagesInUse = 1, kSteps = 4, kPairs = 8 * kSteps;
@@ -83,7 +85,9 @@ struct HopperSplitOuter {
 #pragma unroll
     for (int i = 0; i < 4 * kSteps; ++i) a[i / 4].set(i % 4, values[i / 2][i % 2]);
     const uint64_t lines = ptx::describe_operand<128>(stage.lines);
-    const auto b = [&](int step, int low) { return ptx::advance_operand(lines, low * sizeof(stage.lines[0]) + 32 * step); };
+    const auto b = [&](int step, int low) {
+      return ptx::advance_operand(lines, low * sizeof(stage.lines[0]) + 32 * step);
+    };
     ptx::begin_products();
     split_wgmma(terms, a, b);
     ptx::commit_products();

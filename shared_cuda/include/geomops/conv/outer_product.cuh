@@ -96,7 +96,8 @@ __device__ void store_interleaved(const float (&sums)[kBlocks][4], int input, in
 #pragma unroll
   for (int j = 0; j < kBlocks; j += 2) {
 #pragma unroll
-    for (int c = 0; c < 4; ++c) store(input + c / 2, output + j / 4 * 32 + c % 2 * 4 + j % 4, sums[j][c], sums[j + 1][c]);
+    for (int c = 0; c < 4; ++c)
+      store(input + c / 2, output + j / 4 * 32 + c % 2 * 4 + j % 4, sums[j][c], sums[j + 1][c]);
   }
 }
 

@@ -24,13 +24,14 @@ __device__ __forceinline__ uint32_t present_fragments(const Pack<int, 2>& inputs
 
 // Writes a warp's sums to a band's output `rows`.
 template <typename Lanes, int kBlocks, typename T>
-__device__ __forceinline__ void store_band(const float (&sums)[kFragments][kBlocks][4], const int* rows, int first_output,
-                                           const Output<T>& out, const Carry& carry) {
+__device__ __forceinline__ void store_band(const float (&sums)[kFragments][kBlocks][4], const int* rows,
+                                           int first_output, const Output<T>& out, const Carry& carry) {
   const auto own = make_pack<8>([&](int i) { return rows[Lanes::row() + 8 * i]; });
 #pragma unroll
   for (int i = 0; i < 2 * kBlocks; ++i) {
     const int row = i / (kBlocks / 4), group = i % (kBlocks / 4);
-    out.store(own[row], first_output + group * kColumnGroup + 8 * Lanes::quarter(), sums[row / 2] + 4 * group, row % 2, carry);
+    out.store(own[row], first_output + group * kColumnGroup + 8 * Lanes::quarter(), sums[row / 2] + 4 * group, row % 2,
+              carry);
   }
 }
 

@@ -1,8 +1,8 @@
 // float32 products on tensor cores. A float is split into two TF32 values, high + low, and a product is the three
 // terms low * high + high * low + high * high. What that leaves out is about one rounding of float32, at any exponent.
 //
-// Tensor cores truncate as they add, so a long sum in them would drift. They therefore add only a few steps of 8 products,
-// small terms first, and ordinary float32 additions gather those sums.
+// Tensor cores truncate as they add, so a long sum in them would drift. They therefore add only a few steps of 8
+// products, small terms first, and ordinary float32 additions gather those sums.
 #pragma once
 
 #include "geomops/ptx/mma.cuh"
@@ -33,7 +33,8 @@ __device__ __forceinline__ void split_mma(float (&sums)[4], const Split<4>& a, c
 
 // Starts the products of a few steps, which replace `terms`. b(step, low) describes a part of the second operand.
 template <int kBlocks, int kSteps, typename Describe>
-__device__ __forceinline__ void split_wgmma(float (&terms)[kBlocks][4], const Split<4> (&a)[kSteps], const Describe& b) {
+__device__ __forceinline__ void split_wgmma(float (&terms)[kBlocks][4], const Split<4> (&a)[kSteps],
+                                            const Describe& b) {
   ptx::wgmma_tf32<false>(terms, a[0].low, b(0, 0));
 #pragma unroll
   for (int step = 1; step < kSteps; ++step) ptx::wgmma_tf32<true>(terms, a[step].low, b(step, 0));

@@ -69,7 +69,8 @@ void choose_half_tile(const Cuda& on, const WeightGradient<T>& problem, const Ha
     }
   }
   if (side == 64) return weight_gradient_with<Square64>(on, problem);
-  hardware.is_data_centre ? weight_gradient_with<Square128>(on, problem) : weight_gradient_with<Compact128>(on, problem);
+  hardware.is_data_centre ? weight_gradient_with<Square128>(on, problem)
+                          : weight_gradient_with<Compact128>(on, problem);
 }
 
 template <bool kSplits>

@@ -40,9 +40,10 @@ def fuse(model: _Model) -> _Model:
         `model`.
 
     Example:
+        >>> from torch import nn
         >>> import geomops.sparsetensor as ME
         >>> layers = ME.MinkowskiConvolution(3, 8, 3, dimension=2), ME.MinkowskiBatchNorm(8), ME.MinkowskiReLU()
-        >>> print(explain_fusion(fuse(nn.Sequential(*layers))))
+        >>> print(ME.explain_fusion(ME.fuse(nn.Sequential(*layers))))
         (model): fused 0, 1, 2
     """
     for _, module in _blocks(model):

@@ -62,6 +62,11 @@ class Value(Proxy):
 
     __len__ = __float__ = __index__
 
+    def __enter__(self, *_: object) -> NoReturn:
+        _trace(self).refuse("it has a `with` block")
+
+    __exit__ = __enter__
+
     def __setattr__(self, name: str, value: Any) -> None:
         _trace(self).assign(self, name, value)
 

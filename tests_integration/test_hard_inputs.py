@@ -214,7 +214,9 @@ def with_wild_entries(tensor):
         wild = [torch.nan, torch.inf, -torch.inf]
     else:
         held = torch.iinfo(torch.uint8 if tensor.dtype == torch.bool else tensor.dtype)
-        wild = [each for each in (held.min, -2, -1, 0, int(tensor.max()) + 1, 200, held.max) if each >= held.min]
+        wild = [
+            each for each in (held.min, -2, -1, 0, int(tensor.max()) + 1, 200, held.max) if held.min <= each <= held.max
+        ]
     for entry in wild:
         for place in {0, tensor.numel() - 1, *torch.randint(tensor.numel(), [2]).tolist()}:
             spoiled = tensor.flatten().clone()
@@ -243,6 +245,11 @@ def test_the_gpu_agrees_on_what_the_cpu_accepts(public_call, cuda, tensors_in, b
         except ERRORS:
             continue
         result = tensors_in(public_call.function(**public_call.on(cuda, arguments)))
+        # A split product makes NaN of an infinity.
+        result, expected = (
+            [each.where(each.isfinite(), torch.nan) if each.is_floating_point() else each for each in side]
+            for side in (result, expected)
+        )
         faults[name, what] = not agree(result, expected, 0.05) and f"the GPU gives {result}, the CPU {expected}"
         if len(faults) == CASES_ON_THE_GPU:
             break

@@ -25,7 +25,9 @@ def mapped(
         return _folded(op, args, batched, size, fold)
     if size == 0:  # a batch of one gives the shapes
         args = [each.new_zeros(1, *each.shape[1:]) if i in batched else each for i, each in enumerate(args)]
-    results = [op(*(each[n] if i in batched else each for i, each in enumerate(args))) for n in range(max(size, 1))]
+    results = [
+        op(*(_item(each, n) if i in batched else each for i, each in enumerate(args))) for n in range(max(size, 1))
+    ]
 
     def stacked(items: Sequence[Tensor]) -> Tensor:
         if any(each.shape != items[0].shape for each in items):
@@ -33,6 +35,12 @@ def mapped(
         return torch.stack(list(items))[:size]
 
     return (stacked(results) if isinstance(results[0], Tensor) else tuple(map(stacked, zip(*results, strict=True)))), 0
+
+
+def _item(batch: Tensor, number: int) -> Tensor:
+    """Integers may be a structure that an op made, whose kernels count on an allocation's alignment."""
+    item = batch[number]
+    return item if item.is_floating_point() else item.clone(memory_format=torch.contiguous_format)
 
 
 def _folded(op: Callable[..., Any], args: list[Any], batched: dict[int, int], size: int, fold: Fold) -> tuple[Any, int]:

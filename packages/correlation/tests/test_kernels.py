@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 import torch
 
-from geomops.correlation import spatial_correlation_sample
+from geomops.correlation import _native, spatial_correlation_sample
 
 # One for each family of tiles, then those that are split into grids, summed over windows or left to the plain kernel.
 PATHS = {
@@ -144,7 +144,8 @@ def test_window_sums_of_a_gradient_may_pass_float16s_range(device, check):
 
 
 def test_tf32_is_used_only_when_allowed(cuda, run_python):
-    if torch.cuda.get_device_capability() < (8, 0):
+    only_for_turing = all(name.endswith("_75") for name in _native.cuda_architectures.split())
+    if only_for_turing or torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("needs TF32")
     done = run_python("""
         import torch

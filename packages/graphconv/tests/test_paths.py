@@ -38,9 +38,11 @@ def test_the_layer_adds_its_own_rows_to_the_right_clustered_vertices(graph, devi
     assert_matches(layer(input, graph(edges, verts)), expected)
 
 
-def test_raw_edges_under_rows_that_overflow_the_cache(directed, cuda, values, agree):
-    verts, edges = shuffled_grid(640, cuda)
+def test_raw_edges_under_rows_that_overflow_the_cache(directed, device, values, agree):
+    if device.type != "cuda":
+        pytest.skip("only a GPU clusters raw edges")
+    verts, edges = shuffled_grid(640, device)
     agree(values(verts, 128), edges, directed)
-    input = torch.randn(verts, 128, device=cuda)
+    input = torch.randn(verts, 128, device=device)
     without_gradient = gather_scatter(input, edges, directed)
     assert torch.equal(without_gradient, gather_scatter(input.requires_grad_(), edges, directed))

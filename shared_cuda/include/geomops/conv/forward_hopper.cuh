@@ -63,6 +63,8 @@ struct HopperBlock {
   static constexpr int kThreads = (kMultipliers + kGatherers + 1) * kWarpSize;
   static constexpr int kDepth = kStageDepth, kStageBytes = (kRows + kLines) * kDepth * sizeof(Granule);
   static constexpr int kStages = (212 << 10) / kStageBytes, kJobs = kStages + 4;
+  static constexpr bool kLanesRead =
+      sizeof(T) == 4;  // floats go through registers, and each lane answers for its loads
   static constexpr int kShare = 16;
   static constexpr int kStop = -1;
 
@@ -90,7 +92,7 @@ struct HopperBlock {
 
   __device__ void initialise() const {
     for (auto& each : shared.stage_barriers.filled) each.initialise(kGatherers * kWarpSize + 1);
-    for (auto& each : shared.stage_barriers.emptied) each.initialise(kMultipliers);
+    for (auto& each : shared.stage_barriers.emptied) each.initialise(kMultipliers * (kLanesRead ? kWarpSize : 1));
     for (auto& each : shared.job_barriers.filled) each.initialise(1);
     for (auto& each : shared.job_barriers.emptied) each.initialise((kMultipliers + kGatherers) * kWarpSize);
     ptx::fence_shared_for_async();
@@ -135,6 +137,7 @@ struct HopperBlock {
       const Job job = shared.jobs[jobs.slot];
       if (job.tap == kStop) break;
       if (job.tap == plan.taps) {
+        if (!out.residual && !carry.from) continue;
         // The multipliers are still some stages from their store, whose loads would each wait for memory.
 #pragma unroll 1
         for (int row = warp * kWarpSize + lane; row < kRows; row += kGatherers * kWarpSize) {
@@ -195,7 +198,7 @@ struct HopperBlock {
           const Stage& stage = shared.stages[stages.slot];
           if (job.bands >> band & 1) Product::add(sums, stage.rows[band * kBand], stage.weights, left > kSlab ? 2 : 1);
           __syncwarp();
-          stages.release(threadIdx.x % kWarpSize == 0);  // a warp's products end together
+          stages.release(kLanesRead || threadIdx.x % kWarpSize == 0);  // a warp's products end together
         }
       }
       store(sums, shared.job_rows[jobs.slot] + band * kBand, job.column_tile, out, carry);

@@ -106,7 +106,7 @@ def _run_convolve(
     flipped: bool,
     *rest: Any,
 ) -> Tensor:
-    outputs_first, tf32 = rest[-2], rest[-1] or takes_tf32(features)
+    outputs_first, tf32 = rest[-2], rest[-1] or (features.dtype is torch.float32 and takes_tf32(features))
     return native.convolve(features, weight, bias, neighbours, order, plan, flipped, outputs_first, tf32, architecture)
 
 

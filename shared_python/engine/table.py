@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from .._runtime.checks import (
     AUTOCAST,
@@ -52,11 +52,11 @@ class _Direction:
         self, opposite: _Direction, flipped: bool, features: Tensor, inputs: int, outputs: int, tf32: bool
     ) -> Table:
         """The table for such a layer, with only what that gains from."""
-        is_plain = not is_compiling() and type(inputs) is type(outputs) is int  # and not a trace's sizes
-        if is_plain and (
-            table := self.layers.get((flipped, features.dtype, tf32 or takes_tf32(features), inputs, outputs))
-        ):
-            return table
+        if not is_dynamo_compiling() and type(inputs) is type(outputs) is int:  # and not a trace's sizes
+            dtype = features.dtype
+            tf32 = tf32 or (dtype is torch.float32 and takes_tf32(features))
+            if table := self.layers.get((flipped, dtype, tf32, inputs, outputs)):
+                return table
         # What is built from a traced table holds no values, and nor would a plan until a CUDA graph's first replay.
         if is_compiling() or not self.is_ordinary or (features.is_cuda and torch.cuda.is_current_stream_capturing()):
             plan = self.plans.get(2) if features.dtype is torch.float32 and 2 in self.plans else self.plans.get(1)
@@ -241,6 +241,27 @@ def cast_for_product(features: Tensor, weight: Tensor, bias: Tensor | None) -> T
     return features
 
 
+def convolve_over(
+    table: NeighbourTable,
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    inputs: int,
+    outputs: int,
+    outputs_first: bool = False,
+    tf32: bool = False,
+) -> Tensor:
+    """`convolve`, for a caller that has checked the channels. Every layer comes here, so it makes few Python calls."""
+    ahead, back = table._ahead, table._back
+    if features.shape[0] != back.rows:
+        raise ValueError(f"features has shape {list(features.shape)}, expected [{back.rows}, channels]")
+    features = cast_for_product(features, weight, bias)
+    there, here = ahead.for_layer(back, table._flipped, features, inputs, outputs, tf32), NO_TABLE
+    if needs_gradient(features):
+        here = back.for_layer(ahead, table._back_flipped, features, outputs, inputs, tf32)
+    return ops.convolve(features, weight, bias, *there, *here, outputs_first, tf32)
+
+
 def _refuse_arguments(features: Tensor, weight: Tensor, table: NeighbourTable) -> None:
     require_tensor(features, "features")
     require_tensor(weight, "weight")
@@ -272,6 +293,4 @@ def convolve(features: Tensor, weight: Tensor, table: NeighbourTable, bias: Tens
     shape = weight.shape
     if len(shape) != 3 or shape[0] != table._num_taps or features.shape != (table._back.rows, shape[1]):
         _refuse_arguments(features, weight, table)
-    features = cast_for_product(features, weight, bias)
-    tables = tables_for(table, features, shape[1], shape[2], needs_gradient(features))
-    return ops.convolve(features, weight, bias, *tables, False, False)
+    return convolve_over(table, features, weight, bias, shape[1], shape[2])

@@ -9,7 +9,6 @@ from typing import Any, NoReturn, TypeVar
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
-from torch.compiler import is_dynamo_compiling
 from torch.utils.flop_counter import register_flop_formula
 
 from . import PACKAGE, watchers
@@ -103,13 +102,10 @@ class Op:
         return formula
 
     def __call__(self, *args: Any) -> Any:
-        if is_dynamo_compiling():
-            return self.registered(*args)
-        tensors = self._examined(args)
-        if is_intercepted(tensors) or is_profiling():
+        if is_intercepted(args, self._examined) or is_profiling():
             return self._dispatch(*args)
         if self._record is not None and torch.is_grad_enabled():
-            for tensor in tensors:
+            for tensor in self._examined(args):
                 if tensor is not None and tensor.requires_grad:
                     return self._record(*args)
         return self._kernel(*args)

@@ -52,19 +52,23 @@ _frame_compiler = _private("torch:_C._dynamo.eval_frame.get_eval_frame_callback"
 _forward_mode = vars(forward_ad)
 _HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
 _global_hooks = [_private(f"torch.nn.modules.module:_global_{name}", True) for name in _HOOKS]
+_OWN_HOOKS = [f"_{name}" for name in _HOOKS]
+_HOOKS_AND_FORWARD = [*_OWN_HOOKS, "forward"]
+_knows_hooks = vars(nn.Module()).keys() >= set(_OWN_HOOKS)
 
 
 def in_forward_mode() -> bool:
     return _forward_mode.get("_current_level", 0) >= 0
 
 
-def is_intercepted(tensors: Sequence[Tensor | None]) -> bool:
+def is_intercepted(tensors: Sequence[Any], pick: Callable[[Any], Sequence[Tensor | None]] | None = None) -> bool:
     """Whether a call on these tensors must go through the dispatcher to be right: under a compiler, tracer, transform
-    or mode, or for a tensor whose memory does not hold its values. A profiler only looks on, and does not count."""
+    or mode, or for a tensor whose memory does not hold its values. A profiler only looks on, and does not count.
+    `pick` chooses the tensors among other arguments."""
     # Every call comes here. Of the compilers, only dynamo runs without a mode, which the tensors would show.
-    if is_dynamo_compiling() or has_torch_function(tensors) or is_jit_tracing() or _is_transforming():
+    if is_dynamo_compiling() or is_jit_tracing() or _is_transforming() or _forward_mode.get("_current_level", 0) >= 0:
         return True
-    if _forward_mode.get("_current_level", 0) >= 0:
+    if has_torch_function(tensors := pick(tensors) if pick else tensors):
         return True
     for tensor in tensors:
         if tensor is not None and (_is_wrapped(tensor) or tensor.is_neg() or _is_lazy_zero(tensor)):
@@ -84,24 +88,18 @@ def may_need_gradient(tensor: Tensor) -> bool:
 
 def is_plain(module: Any, kind: type[nn.Module]) -> bool:
     """Whether calling `module` does nothing but run ``kind.forward``, so that nobody would miss the call."""
-    return type(module) is kind and "forward" not in module.__dict__ and not has_hooks(module)
+    return type(module) is kind and _knows_hooks and not any(map(module.__dict__.get, _HOOKS_AND_FORWARD))
 
 
 def has_hooks(module: nn.Module) -> bool:
-    own = module.__dict__
-    try:
-        return bool(
-            own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]
-        )
-    except KeyError:
-        return True
+    return not _knows_hooks or any(map(module.__dict__.get, _OWN_HOOKS))
 
 
 def stay_unhooked(modules: Sequence[nn.Module]) -> Callable[[], bool]:
     """A test of whether these modules still have no hook, and the classes and forwards that they have now. It makes no
     Python call for each."""
     kinds, dicts = list(map(type, modules)), list(map(vars, modules))
-    owners, names = [each for each in dicts for _ in _HOOKS], [f"_{name}" for name in _HOOKS] * len(dicts)
+    owners, names = [each for each in dicts for _ in _HOOKS], _OWN_HOOKS * len(dicts)
     forward = ["forward"] * len(dicts)
     forwards = list(map(dict.get, dicts, forward))
     return lambda: (
@@ -111,9 +109,8 @@ def stay_unhooked(modules: Sequence[nn.Module]) -> Callable[[], bool]:
     )
 
 
-def has_global_hooks() -> bool:
-    """Whether there is a hook on all modules."""
-    return any(_global_hooks)
+# Whether there is a hook on all modules.
+has_global_hooks: Callable[[], bool] = functools.partial(any, _global_hooks)
 
 
 # Stepping out of sight
@@ -132,7 +129,7 @@ def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         # After a graph break, code runs as plain Python while the compiler waits for the next frame.
-        if torch.compiler.is_compiling() or _frame_compiler():
+        if torch.compiler.is_dynamo_compiling() or _frame_compiler():
             return hidden(*args, **kwargs)
         return function(*args, **kwargs)
 
@@ -160,16 +157,13 @@ def outside_tools(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if not (_has_tools() or torch.is_inference_mode_enabled()):
+        has_tools = is_jit_tracing() or _is_transforming() or _dispatch_modes() or _has_function_modes()
+        if not (has_tools or torch.is_inference_mode_enabled()):
             return function(*args, **kwargs)
-        with _tracers_paused() if _has_tools() else _nothing(), torch.inference_mode(False):
+        with _tracers_paused() if has_tools else _nothing(), torch.inference_mode(False):
             return function(*args, **kwargs)
 
     return eager(call)
-
-
-def _has_tools() -> bool:
-    return bool(is_jit_tracing() or _is_transforming() or _dispatch_modes() or _has_function_modes())
 
 
 def _proxy_mode() -> Any:

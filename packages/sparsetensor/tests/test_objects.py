@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import io
 import pickle
 
@@ -161,6 +162,9 @@ def test_distributed_data_parallel_finds_the_outputs(option, x, tmp_path, monkey
             for pair in zip(outcome(parallel, model, x), expected, strict=True):
                 assert_matches(*pair)
     finally:
+        # If the model is the last to hold the group, torch can deadlock as it frees the two.
+        parallel = None
+        gc.collect()
         distributed.destroy_process_group()
 
 

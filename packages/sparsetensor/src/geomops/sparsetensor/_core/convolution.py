@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import AUTOCAST, require_dtype
-from .._runtime.watchers import needs_gradient
-from ..engine import ops
-from ..engine.table import NeighbourTable, cast_for_product, tables_for
+from ..engine.table import NeighbourTable, convolve_over, tables_for
 
 
 class Convolution(NamedTuple):
@@ -33,13 +31,10 @@ class Convolution(NamedTuple):
 
 def convolve(features: Tensor, layer: Convolution) -> Tensor:
     """Follows autocast, and has gradients. The caller has checked the features' channels."""
-    weight, bias, table = layer[:3]
+    weight, bias, table, inputs, outputs, outputs_first, tf32 = layer
     if table is None:
         return _matrix_product(features, weight, bias)
-    if features.shape[0] != table.num_inputs:
-        raise ValueError(f"features has shape {list(features.shape)}, expected [{table.num_inputs}, channels]")
-    features = cast_for_product(features, weight, bias)
-    return ops.convolve(features, weight, bias, *layer.setup(features, needs_gradient(features)))
+    return convolve_over(table, features, weight, bias, inputs, outputs, outputs_first, tf32)
 
 
 def _matrix_product(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -134,7 +134,9 @@ def read_norm(bn: Any, dtype: torch.dtype, rows: int, channels: int) -> Norm | N
 
 def batch_norm(bn: Any, input: Tensor) -> Tensor | None:
     """``bn(input)`` by our kernels, or None if torch's must do it."""
-    norm = read_norm(bn, input.dtype, *input.shape) if is_batch_norm(bn) and may_fuse(input) else None
+    if type(bn) not in BATCH_NORMS or not is_plain(bn, type(bn)) or is_intercepted((input,)) or has_global_hooks():
+        return None
+    norm = read_norm(bn, input.dtype, *input.shape)
     if norm is None:
         return None
     if torch.is_grad_enabled() and (input.requires_grad or norm.weight.requires_grad or norm.bias.requires_grad):

@@ -21,8 +21,8 @@ from .manager import (
 
 
 def checked_features(features: Tensor, device: Any) -> Tensor:
-    require_tensor(features, "features")
-    if features.dim() != 2:
+    if not isinstance(features, Tensor) or features.dim() != 2:
+        require_tensor(features, "features")
         raise AssertedValueError(f"features has shape {list(features.shape)}, expected [N, C]")
     require_count(features.shape[0], "rows of features")
     return features if device is None else features.to(device)
@@ -35,7 +35,8 @@ def order_advice(features: Tensor, coordinates: Tensor) -> str:
 
 
 def checked_coordinates(coordinates: Tensor, key: object, features: Tensor, device: Any) -> Tensor:
-    require_tensor(coordinates, "coordinates")
+    if not isinstance(coordinates, Tensor):
+        require_tensor(coordinates, "coordinates")
     if key is not None:
         raise AssertedValueError("got both coordinates and a key, expected one of them")
     shape = coordinates.shape
@@ -45,7 +46,6 @@ def checked_coordinates(coordinates: Tensor, key: object, features: Tensor, devi
             f"coordinates has shape {list(shape)}, expected [{features.shape[0]}, 1 + D], with D >= 1: a batch index "
             f"and a position for each row of features{advice}"
         )
-    require_count(shape[0], "coordinates")
     if device is not None:
         return coordinates.to(device)
     if coordinates.device != features.device:

@@ -12,6 +12,7 @@ from .._core.arguments import PerAxis, checked_channels
 from .._core.convolution import Convolution, convolve
 from .._runtime.checks import AUTOCAST
 from .._runtime.watchers import eager
+from ..engine.table import convolve_over
 from .enums import ConvolutionMode
 from .errors import AssertedRuntimeError, AssertedValueError
 from .kernel import KernelGenerator
@@ -115,17 +116,20 @@ class MinkowskiConvolutionBase(WeightedLayer):
 
     @eager
     def _slide(self, input: SparseTensor, coordinates: Target) -> SparseTensor:
-        self._require_input(input)
+        if type(input) is not SparseTensor or self.dimension != input._manager.D:
+            self._require_input(input)
         features, kernel = input._features, self._parameters.get("kernel")  # quicker than the attribute
         kernel = self.kernel if kernel is None else kernel
         if features.shape[1] != self.in_channels or features.is_cuda is not kernel.is_cuda:
             self._checked_features(input)
-        key, layer = self._placed(input, coordinates, kernel, self.bias)
+        key, kernel_map = self._route(input, coordinates)
+        table, weight = kernel_map.table(self.is_transpose), kernel[None] if kernel.dim() == 2 else kernel
         try:
-            return SparseTensor._on(convolve(features, layer), key, input._manager)
+            out = convolve_over(table, features, weight, self.bias, self.in_channels, self.out_channels)
         except ValueError:
             _require_like_kernel(features, kernel)  # the same fault, in this layer's words
             raise
+        return SparseTensor._on(out, key, input._manager)
 
     def _placed(
         self, input: SparseTensor, coordinates: Target, kernel: Tensor, bias: Tensor | None

@@ -39,7 +39,8 @@ KeyOrStride = CoordinateMapKey | PerAxis
 
 def as_coordinates(coordinates: Tensor, advice: str = "") -> Tensor:
     """As an int32 constant. Another dtype is floored and cast, with a warning, and a value beyond int32 refused."""
-    require_tensor(coordinates, "coordinates")
+    if not isinstance(coordinates, Tensor):
+        require_tensor(coordinates, "coordinates")
     coordinates = constant(coordinates, "coordinates")
     if coordinates.dtype == torch.int32:
         return coordinates
@@ -431,9 +432,9 @@ class CoordinateManager:
         return self._add(new, None if fresh else string_id), unique_index, inverse
 
     def _strided(self, key: CoordinateMapKey, stride: tuple[int, ...]) -> CoordinateMapKey:
-        return self._rounded(
-            key, key if max(stride) == 1 else CoordinateMapKey._of(coarser(key._stride, stride), key._id)
-        )
+        if max(stride) == 1 and key in self._maps:
+            return key
+        return self._rounded(key, CoordinateMapKey._of(coarser(key._stride, stride), key._id))
 
     def _rounded(self, key: CoordinateMapKey, strided: CoordinateMapKey) -> CoordinateMapKey:
         """Returns `strided`, after making its map from the rows of `key` if need be."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from .._runtime.watchers import has_global_hooks, is_plain
 from .base import Kind, TensorBase, require_channels, require_tensor_or_field
@@ -50,7 +50,11 @@ class MinkowskiReLU(MinkowskiNonlinearityBase):
 
     def forward(self, input: Kind) -> Kind:
         module: Any = self._modules["module"]
-        if is_compiling() or has_global_hooks() or not (isinstance(input, TensorBase) and is_plain(module, nn.ReLU)):
+        if (
+            is_dynamo_compiling()
+            or has_global_hooks()
+            or not (isinstance(input, TensorBase) and is_plain(module, nn.ReLU))
+        ):
             return super().forward(input)
         # On a small scene, the inner module's call would take a third of the time.
         return input._like(input._features.relu_() if module.inplace else input._features.relu())

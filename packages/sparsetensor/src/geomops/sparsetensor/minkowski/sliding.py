@@ -67,14 +67,11 @@ class SlidingLayer(MinkowskiModuleBase):
 
     def _route(self, input: SparseTensor, target: Target) -> Route:
         """The output's key, and the kernel map between it and the input."""
-        if isinstance(target, Tensor):
-            target = as_coordinates(target)
         if target is not None or self.expand_coordinates:
-            return self._find_route(input, target)
-        routes, name = (
-            input._manager._routes,
-            (input._key, self.kernel_generator._name, self.is_transpose, self._has_taps()),
-        )
+            return self._find_route(input, as_coordinates(target) if isinstance(target, Tensor) else target)
+        # A key's own hash would be a Python call. Whether a layer has taps follows from its class and its kernel.
+        key, routes = input._key, input._manager._routes
+        name = key._stride, key._id, self.kernel_generator._name, self.is_transpose, type(self)
         route = routes.get(name)
         if route is None:
             route = routes[name] = self._find_route(input, None)

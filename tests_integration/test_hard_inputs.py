@@ -98,11 +98,12 @@ def require_none(faults):
 
 
 def test_every_public_callable_is_here(public_calls, public_names):
-    """Left out are those that take no input, and those of the next test."""
+    """Left out are those that take no tensor, and those of the next test."""
     untouched = {
         *("CoordinateMapKey", "MinkowskiModuleBase", "MinkowskiNetwork", "is_cuda_available", "set_gpu_allocator"),
         *("set_sparse_tensor_operation_mode", "sparse_tensor_operation_mode", "global_coordinate_manager"),
         *("set_global_coordinate_manager", "clear_global_coordinate_manager", "utils.kaiming_normal_"),
+        *("fuse", "explain_fusion"),
     }
     missing = []
     for package in ("correlation", "graphconv", "scatter", "sparsetensor", "spc"):

@@ -3,9 +3,10 @@
 import pytest
 
 IN_A_GREEN_CONTEXT = """
-    import torch
+    import faulthandler, torch
     from geomops import scatter, sparsetensor as ME
 
+    faulthandler.dump_traceback_later(60, exit=True)  # blocks that wait for absent ones would never end
     cells = torch.randint(60, (300_000, 4), dtype=torch.int32, device="cuda")
     features, index = torch.randn(300_000, 64, device="cuda"), cells[:, 0].long() * 60 + cells[:, 1]
     layer = ME.MinkowskiConvolution(64, 64, 3, 2, dimension=3).cuda()
@@ -18,22 +19,23 @@ IN_A_GREEN_CONTEXT = """
     torch.cuda.synchronize()
     context = torch.cuda.GreenContext.create(num_sms=16, device_id=0)
     context.set_context()
-    part = results()
-    expected, graph = scatter.Groups(index, 3600).inverse, torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=context.Stream()):
-        captured = scatter.Groups(index, 3600).inverse
-    graph.replay()
-    torch.cuda.synchronize()
+    if not CAPTURES:
+        torch.testing.assert_close(results(), whole, rtol=0, atol=0)
+    else:
+        expected, graph = scatter.Groups(index, 3600).inverse, torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=context.Stream()):
+            captured = scatter.Groups(index, 3600).inverse
+        graph.replay()
+        assert torch.equal(captured, expected)
     context.pop_context()
-    torch.testing.assert_close(part, whole, rtol=0, atol=0)
-    assert torch.equal(captured, expected)
 """
 
 
-def test_sixteen_multiprocessors_give_the_same_results(cuda, run_python):
+@pytest.mark.parametrize("captures", [False, True], ids=["eager", "in a graph"])
+def test_sixteen_multiprocessors_give_the_same_results(cuda, run_python, captures):
     if not hasattr(pytest.importorskip("torch.cuda.green_contexts").GreenContext, "Stream"):
         pytest.skip("needs a torch whose green contexts have streams")
-    result = run_python(IN_A_GREEN_CONTEXT)
+    result = run_python(IN_A_GREEN_CONTEXT.replace("CAPTURES", str(captures)))
     assert result.returncode == 0, result.stderr
 
 

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import geomops.sparsetensor.spconv as sp
+from geomops.sparsetensor import _native
 
 LIMIT = 2**31 - 1
 
@@ -321,7 +322,8 @@ def test_the_tf32_setting_is_read_at_each_call(cuda, monkeypatch):
         monkeypatch.setattr(sp.constants, "SPCONV_ALLOW_TF32", allowed)
         errors.append((layer(x).features - exact).abs().max().item())
     assert errors[0] == errors[2] < 1e-5
-    assert 1e-5 < errors[1] < 1e-2 or torch.cuda.get_device_capability() < (8, 0)
+    only_for_turing = all(name.endswith("_75") for name in _native.cuda_architectures.split())
+    assert 1e-5 < errors[1] < 1e-2 or only_for_turing or torch.cuda.get_device_capability() < (8, 0)
 
 
 @pytest.mark.parametrize("kind", [sp.SparseMaxPool1d, lambda size, **more: sp.SparseConv1d(2, 2, size, size, **more)])

@@ -60,6 +60,8 @@ def checked_maps(named: dict[str, Tensor], flat: bool) -> list[Tensor]:
         if type(shape[2]) is type(shape[3]) is int and not torch.compiler.is_compiling():
             checked_setting(max(shape[2:]), f"the longer side of {name}", 0, MAX_SIDE)
             require_count(shape[2] * shape[3], f"pixels of {name}")
+            require_count(shape[0], f"images in {name}")
+            require_count(shape[1], f"channels of {name}")
     return maps
 
 

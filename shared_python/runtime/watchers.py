@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 from torch.autograd import Function, forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import has_torch_function
+from torch.torch_version import TorchVersion
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -48,7 +50,10 @@ _is_wrapped = _private("torch:_C._dispatch_isTensorSubclassLike", _always)  # tr
 _is_lazy_zero = _private("torch:Tensor._is_zerotensor", _always)
 _dispatch_modes = _private("torch:_C._len_torch_dispatch_stack", _always)
 _has_function_modes = _private("torch:_C._is_torch_function_mode_enabled", _always)
-_frame_compiler = _private("torch:_C._dynamo.eval_frame.get_eval_frame_callback", _always)
+# Whether a compiled function may be running. torch 2.6's exact answer loses a reference at each call, and then crashes.
+_frame_compiler = functools.partial(sys.modules.__contains__, "torch._dynamo")
+if TorchVersion(torch.__version__) >= "2.11":
+    _frame_compiler = _private("torch:_C._dynamo.eval_frame.get_eval_frame_callback", _frame_compiler)
 _forward_mode = vars(forward_ad)
 _HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
 _global_hooks = [_private(f"torch.nn.modules.module:_global_{name}", True) for name in _HOOKS]

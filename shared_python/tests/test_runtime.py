@@ -133,3 +133,12 @@ def test_a_torch_without_the_private_names_gives_the_same_results(run_python):
         assert torch.autograd.gradgradcheck(multiply, inputs)
     """)
     assert result.returncode == 0, result.stderr
+
+
+def test_an_eager_function_loses_no_reference(ops):
+    call = ops.watchers.eager(lambda: 0)
+    call()
+    before = sys.getrefcount(None)
+    for _ in range(1000):
+        call()
+    assert sys.getrefcount(None) > before - 500

@@ -14,7 +14,7 @@ from .groups import sizes_of_groups
 
 
 def _checked_eps(eps: float) -> float:
-    if not isinstance(eps, int | float) and not hasattr(eps, "__float__"):
+    if not isinstance(eps, (int, float)) and not hasattr(eps, "__float__"):
         raise TypeError(f"eps is a {type(eps).__name__}, expected a float")
     if not eps >= 0:
         raise ValueError(f"eps is {eps}, expected 0 or more")

@@ -172,6 +172,7 @@ def test_a_profile_names_the_ops_of_a_fused_block(device, training):
     assert "aten::batch_norm" not in names
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="an older torch cannot safely say whether it is compiling")
 def test_compiling_once_leaves_later_calls_alone(ones, monkeypatch):
     x = ME.SparseTensor(torch.ones(3, 1), line(0, 1, 2))
     torch.compile(ones, backend="eager")(x)

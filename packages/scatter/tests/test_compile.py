@@ -93,7 +93,9 @@ def test_a_compiled_call_follows_the_largest_index(device):
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_an_exported_program_has_gradients(call, requires_grad, device, example, with_gradient):
+def test_an_exported_program_has_gradients(call, requires_grad, device, example, with_gradient, request):
+    if "gather_csr" in request.node.name and torch.__version__ < "2.11":
+        pytest.skip("an older torch cannot export a length that comes from the data")
     src, index = example(device)
     exported = torch.export.export(Calling(call), (src.requires_grad_(requires_grad), index)).module()
     args = example(device)

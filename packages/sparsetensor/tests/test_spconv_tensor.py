@@ -479,7 +479,7 @@ def test_dense_can_be_exported_and_mapped(make, assert_matches):
             return sp.SparseConvTensor(features, indices, [6, 7], 2).dense()
 
     x, y = make(), make()
-    program = torch.export.export(Densify(), (x.features, x.indices))
+    program = torch.export.export(Densify(), (x.features, x.indices), strict=False)
     assert_matches(program.module()(y.features, y.indices), y.dense())
     both = torch.vmap(Densify())(torch.stack([x.features, y.features]), torch.stack([x.indices, y.indices]))
     assert_matches(both, torch.stack([x.dense(), y.dense()]))

@@ -83,7 +83,7 @@ def is_intercepted(tensors: Sequence[Any], pick: Callable[[Any], Sequence[Tensor
 
 def needs_gradient(tensor: Tensor) -> bool:
     """A trace must come out the same in either grad mode, so there the answer is always yes."""
-    return (tensor.requires_grad and torch.is_grad_enabled()) or is_jit_tracing()
+    return (tensor.requires_grad and torch.is_grad_enabled()) or (not is_dynamo_compiling() and is_jit_tracing())
 
 
 def may_need_gradient(tensor: Tensor) -> bool:

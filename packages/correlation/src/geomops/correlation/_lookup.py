@@ -113,15 +113,15 @@ def correlation_lookup(
         >>> correlation_lookup(fmap1, levels, 12 * torch.rand(1, 2, 12, 16), radius=1).shape
         torch.Size([1, 18, 12, 16])
     """
-    if not isinstance(levels, list | tuple):
+    if not isinstance(levels, (list, tuple)):
         raise TypeError(f"levels is a {type(levels).__name__}, expected a list of tensors")
-    if not (scale is None or isinstance(scale, numbers.Real | torch.SymFloat)):
+    if not (scale is None or isinstance(scale, (numbers.Real, torch.SymFloat))):
         raise TypeError(f"scale is a {type(scale).__name__}, expected a float or None")
     checked_setting(len(levels), "the number of levels", 1, MAX_LEVELS)
     _require_image(coords, "coords")
     flat = bool(coords.shape[1] == 1)
     radius = checked_radius(radius, len(levels), flat)
-    maps = checked_maps({"fmap1": fmap1} | {f"levels[{i}]": each for i, each in enumerate(levels)}, flat)
+    maps = checked_maps({"fmap1": fmap1, **{f"levels[{i}]": each for i, each in enumerate(levels)}}, flat)
     copy = any(may_need_gradient(each) for each in (*maps, coords))
     coords = checked_coords(coords, fmap1.shape, fmap1, flat, copy)
 

@@ -15,6 +15,8 @@ PASS_COLUMNS = f"pass --columns N ({'; '.join(f'{count} for {name}' for count, n
 def read_bin(path: Path, columns: int | None = None) -> Array:
     if columns is not None and not 3 <= columns <= MOST_COLUMNS:
         raise ScanError(f"--columns is {columns}, expected 3 to {MOST_COLUMNS}")
+    if np.fromfile(path, "S4", 1).tolist() in ([b"CCB1"], [b"CCB2"]):
+        raise ScanError("it is in CloudCompare's own format: save it from there as .ply or .las")
     if (size := path.stat().st_size) % 4:
         raise ScanError(
             f"its {size:,} bytes are no whole number of float32 values: it is cut short, or of another type"

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 MOST_COLUMNS = 32
+NAME_THEM = "name every column, with one each x, y and z, or save those three alone"
 UNIT = re.compile(r"\(.*?\)|\[.*?\]")
 AXIS_NAMES = [
-    re.compile(rf"((pos|position|point|coord)[._ ]?)?{axis}([._ ]?(m|mm|cm|ft|coord|coordinate))?|{others}")
+    re.compile(rf"((p|pos|position|point|coord)[._ ]?)?{axis}([._ ]?(1|m|mm|cm|ft|coord|coordinate))?|{others}")
     for axis, others in [
         ("x", "easting|east|points[:_]0"),
         ("y", "northing|north|points[:_]1"),
@@ -59,6 +60,8 @@ def points_of(table: Array) -> Array:
         raise ScanError(f"{found}: save one row of numbers a point, starting x, y, z, such as [N, 3]")
     if table.shape[1] > 3 and len(table) in (3, 4):
         raise ScanError(f"{found}, which may be a pose or one point a column: save the points alone, as [N, 3]")
-    if table.shape[1] > 3 and len(table) > 4 and (np.diff(table[:, 0]) == 1).mean() > 0.9:
-        raise ScanError("its first column counts the rows, so it is not x: name the columns, or leave that one out")
+    if table.shape[1] > 3 and len(table) > 4:
+        whole = ~(table[:, :3] != table[:, :3].round()).any(0, where=np.isfinite(table[:, :3]))
+        if whole.tolist() == [True, False, False] or (np.diff(table[:, 0]) == 1).mean() > 0.9:
+            raise ScanError(f"its first column seems to number the points or their batches: {NAME_THEM}")
     return table[:, :3]

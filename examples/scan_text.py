@@ -6,16 +6,18 @@ import csv
 import math
 import re
 from collections.abc import Callable
-from itertools import product
+from itertools import product, takewhile
 from operator import length_hint
 from pathlib import Path
 
 import numpy as np
-from scan_tables import UNIT, Array, ScanError, named_axes, points_of
+from scan_tables import NAME_THEM, UNIT, Array, ScanError, named_axes, points_of
 
 ENCODINGS = ["utf_8", "utf_16", "latin_1"]  # numbers read alike in Latin-1 and in the other code pages
 SEPARATORS = (";", "\t", "|", ",", None)  # None is any run of spaces. A comma comes late, as it may be a decimal mark
 NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+SPACED = re.compile(r"[-+]?\d{1,3}(\s\d{3})+([.,]\d+)?")  # 5 412 345,6 is refused, and not read as three numbers
 COMMENT = re.compile(r"\s*(//|%|#(?!N/A|[A-Z/0]+[!?]))")  # but not a spreadsheet's #N/A or #DIV/0!
 
 
@@ -24,8 +26,10 @@ def read_text(path: Path) -> Array:
 
     # With no threshold, a file is accepted however little it looks like prose.
     text = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=math.inf).best()
-    lines = str(text).replace("\N{MINUS SIGN}", "-").splitlines()
+    lines = re.split(r"\r\n?|\n", str(text).replace("\N{MINUS SIGN}", "-"))
     rows = [i for i, line in enumerate(lines) if line.strip(' \t,;|"') and not COMMENT.match(line)]
+    if path.suffix.lower() == ".pts":  # each of its scans starts with a count
+        rows = [i for i in rows if not lines[i].strip().isdigit()]
     start, separator = _first_point(lines, rows)
     width = len(_cells(lines[start], separator))
     places = _named_columns(lines[:start], separator, width)
@@ -35,11 +39,13 @@ def read_text(path: Path) -> Array:
         raise ScanError(f"line {rows[-1] + 1} starts with {last!r}, so it may be a summary and no point: remove it")
 
     decimal_marks: set[str] = set()
+    spellings: set[str] = set()
 
     def coordinate(cell: str) -> float:
         decimal_marks.update(mark for mark in ".," if mark in cell)
         if len(decimal_marks) > 1:
             raise ValueError
+        spellings.add("whole" if "," not in cell else "either" if THOUSANDS.fullmatch(cell) else "decimal")
         return float(cell.replace(",", ".")) if cell.strip() not in ("", "NA", "n/a", "N/A", "#N/A") else math.nan
 
     converters: dict[int | str, Callable[[str], float]] = {
@@ -63,8 +69,12 @@ def read_text(path: Path) -> Array:
         elif len(decimal_marks) > 1:
             cause = "mixes dots and commas in the coordinates: write one decimal mark, and no thousands separator"
         else:
-            cause = "has x, y or z that is no number: correct it, or name the columns in a line above the points"
+            cause = "has x, y or z that is no number: correct or remove it, or name the columns above the points"
         raise ScanError(f"line {row + 1}, {lines[row][:80]!r}, {cause}") from None
+    if spellings == {"whole", "either"}:
+        raise ScanError("its commas, as in 1,234, may separate thousands or decimals: write the numbers without them")
+    if not places and width > 3 and len(table) > 10 and (np.diff(table[:, 0]) >= 0).all() and (table[:, 0] % 1).any():
+        raise ScanError(f"its first column only rises, so it may be a time: {NAME_THEM}")
     return table[:, places] if places else points_of(table)
 
 
@@ -75,9 +85,14 @@ def _cells(line: str, separator: str | None) -> list[str]:
 
 def _first_point(lines: list[str], rows: list[int]) -> tuple[int, str | None]:
     """The line of the first point, and what separates its values."""
+    for row in takewhile(lambda row: any(map(str.isalpha, NUMBER.sub("", lines[row]))), rows[:100]):
+        if any(named_axes(_cells(lines[row], separator)) for separator in SEPARATORS):
+            rows = rows[rows.index(row) :]  # what is above the headings is a title, even if it has numbers
+            break
     for row, separator in product(rows[:1000], SEPARATORS):
         cells = _cells(lines[row], separator)
-        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= 3 and not named_axes(cells):
+        numbers = [cell for cell in cells if NUMBER.fullmatch(cell) or (separator != "," and SPACED.fullmatch(cell))]
+        if len(numbers) >= 3 and not named_axes(cells):
             break
     else:
         raise ScanError("it starts with no line of three numbers: write x, y and z of one point on each line")
@@ -95,20 +110,26 @@ def _first_point(lines: list[str], rows: list[int]) -> tuple[int, str | None]:
 
 def _named_columns(above: list[str], separator: str | None, width: int) -> list[int] | None:
     """The places of x, y and z according to the lines above the points, or None if those name no columns."""
-    headings = [_cells(UNIT.sub("", line).lstrip(" #/%"), separator) for line in above]
-    for row, names in reversed(list(enumerate(headings))):
-        if places := named_axes(names):
-            if len(names) != width and (places != [0, 1, 2] or '"' in above[row]):
+    plain = [UNIT.sub("", line).lstrip(" #/%") for line in above]
+    for row, each in product(reversed(range(len(above))), (separator, *SEPARATORS)):
+        if places := named_axes(names := _cells(plain[row], each)):
+            if len(names) == width:
+                return places
+            if places != [0, 1, 2] or '"' in above[row]:
                 raise ScanError(f"line {row + 1} names {len(names)} columns, but the points have {width}: name each")
-            return places
-    for row, names in enumerate(headings):
+            return None  # the column without a name may be the first, as pandas and R write their index
+    for row, line in enumerate(plain):
+        names = _cells(line, separator)
+        if names[:4] == ["", "0", "1", "2"]:  # pandas' index, and its unnamed columns
+            return [1, 2, 3]
         if (
             len(names) == width
             and sum(any(map(str.isalpha, name)) for name in names) > 1
-            and not COMMENT.match(above[row])
+            and (width > 3 or not COMMENT.match(above[row]))
+            and names != [f"{names[0][:-1]}{i + 1}" for i in range(width)]  # such as R's V1, V2, V3
         ):
             raise ScanError(
                 f"line {row + 1} names the columns {', '.join(names)}, and which are the coordinates is unclear: "
-                "name one each x, y and z, or start the line with # to use the first three"
+                "name one each x, y and z, or remove the line to use the first three"
             )
     return None

@@ -10,7 +10,7 @@ import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from io import BufferedReader, BytesIO
 from pathlib import Path
 
@@ -31,7 +31,8 @@ __all__ = [
     "without_strays",
 ]
 
-POINT_KEYS = ("points", "pc", "xyz", "cloud", "pointcloud", "point_cloud", "vertices")
+POINT_KEYS = ("points", "pc", "xyz")
+RARER_KEYS = ("cloud", "pointcloud", "point_cloud", "vertices", "coord")
 FARTHEST = 1e12  # some scanners mark a missing point with the largest float
 
 
@@ -44,35 +45,49 @@ def _read_numpy(path: Path, key: str | None = None) -> Array:
         if isinstance(contents, np.ndarray):
             return points_of(contents)
         names = list(contents)
-        if key is not None:
-            if key not in names:
-                raise ScanError(f"it holds {', '.join(names)}, and no {key}: pass one of them as --key")
-            return points_of(contents[key])
-        clouds, places = [name for name in names if name.lower() in POINT_KEYS or len(names) == 1], named_axes(names)
-        if len(clouds) + bool(places) != 1:
+        if key is not None and key not in names:
+            raise ScanError(f"it holds {', '.join(names)}, and no {key}: pass one of them as --key")
+        clouds = [key] if key is not None else [name for name in names if name in POINT_KEYS or len(names) == 1]
+        if not clouds and (places := named_axes(names)):
+            return stacked([contents[names[place]] for place in places])
+        clouds = clouds or [name for name in names if name.lower() in POINT_KEYS + RARER_KEYS] or _candidates(contents)
+        if len(clouds) != 1:
             raise ScanError(
                 f"it holds {', '.join(names) or 'no array'}, and which has the points is unclear: "
                 "pass --key NAME, or save them as in numpy.savez(FILE, points=array) with an [N, 3] array"
             )
-        return stacked([contents[names[place]] for place in places]) if places else points_of(contents[clouds[0]])
+        return points_of(contents[clouds[0]])
+
+
+def _candidates(archive: Mapping[str, Array]) -> list[str]:
+    """The arrays that might hold points. A pose is too small, and vectors count only if they could be x, y and z."""
+    large = {name: array for name, array in archive.items() if array.size > 16}
+    vectors = [name for name, array in large.items() if array.squeeze().ndim == 1 and not array.dtype.names]
+    floats = sum(large[name].dtype.kind == "f" for name in vectors)
+    return [name for name in large if name not in vectors or floats >= 3]
 
 
 def _header_and_body(path: Path, last_line: str) -> tuple[bytes, bytes]:
-    """The header is made ASCII, which the libraries insist on, while exporters write comments in any language."""
+    """The libraries insist on ASCII, on single spaces and on comments in their place, and exporters do not."""
     contents = path.read_bytes()
-    end = re.search(rf"[\r\n]{last_line}[ \t]*".encode(), contents)
+    end = re.search(rf"[\r\n][ \t]*{last_line}[^\r\n]*(\r\n?|\n)".encode(), contents)
     if not end:
         raise ScanError(f"it has no {last_line} line: it is cut short, or of another format")
-    header = contents[: end.end()].decode("ascii", "ignore").encode()
-    return re.sub(rb"(?m)[ \t]+(?=\r|$)", b"", header), contents[end.end() :]
+    header = contents[: end.end()].decode("utf-8-sig", "backslashreplace").encode("ascii", "backslashreplace")
+    header, body = re.sub(rb"(?m)^(comment|obj_info|#|VERSION).*\n", b"", _tidy(header)), contents[end.end() :]
+    return header, _tidy(body) if re.search(rb"(format|DATA) ascii", header) else body
+
+
+def _tidy(text: bytes) -> bytes:
+    return b"".join(b" ".join(line.split()) + b"\n" for line in text.splitlines() if line.strip())
 
 
 def _read_ply(path: Path) -> Array:
     import plyfile
 
     header, body = _header_and_body(path, "end_header")
-    if b"format ascii" in header:  # text may have more digits than the float32 that it is declared to be
-        header = re.sub(rb"property\s+float(32)?\b", b"property double", header)
+    if b"format ascii" in header:  # text may have more digits than the type that it is declared to be
+        header = re.sub(rb"(?m)^property (?!list)\w+", b"property double", header)
     with tempfile.TemporaryFile() as file:  # plyfile maps a real file into memory, but reads a stream value by value
         file.writelines([header, body])
         file.seek(0)
@@ -86,10 +101,8 @@ def _read_pcd(path: Path) -> Array:
     from pypcd4.pypcd4 import PointCloud
 
     header, body = _header_and_body(path, "DATA")
-    header = b"\n".join(header.splitlines()) + b" "
-    if body.startswith(b"ascii"):  # as for PLY; and pypcd4 takes exactly one space between values
+    if b"DATA ascii" in header:  # as for PLY
         header = re.sub(rb"(?m)^SIZE.*", lambda sizes: sizes[0].replace(b"4", b"8"), header)
-        body = b"\n".join(b" ".join(line.split()) for line in body.splitlines())
     cloud = PointCloud.from_fileobj(BufferedReader(BytesIO(header + body)))
     return _all_of(points_of(cloud.pc_data), cloud.metadata.points)
 
@@ -113,7 +126,7 @@ READERS: dict[str, Callable[..., Array]] = {
     ".ply": _read_ply,
     ".pcd": _read_pcd,
     **dict.fromkeys([".las", ".laz"], _read_las),
-    **dict.fromkeys([".xyz", ".txt", ".csv", ".tsv", ".pts"], read_text),
+    **dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".txt", ".asc", ".csv", ".tsv", ".pts"], read_text),
 }
 
 
@@ -148,7 +161,7 @@ def read_scan(path: Path, columns: int | None = None, key: str | None = None) ->
     if not present.all():
         warnings.warn(f"{path}: leaving out {(~present).sum():,} points that are blank, NaN or huge", stacklevel=2)
     points = points[present]
-    if stored.dtype == np.float32 and (step := np.spacing(np.abs(np.median(stored[present], axis=0)).max())) > 0.01:
+    if stored.dtype.type is np.float32 and (step := np.spacing(np.float32(abs(np.median(points, 0)).max()))) > 0.01:
         warnings.warn(f"{path} has float32 coordinates, rounded to steps of {step:.2g}: export float64", stacklevel=2)
     return points
 

@@ -77,9 +77,10 @@ def test_columns_against_the_evidence_are_obeyed_with_a_warning(write):
         (table(4).astype(np.float64), "does not hold little-endian float32"),
         (table(4).astype(">f4"), "does not hold little-endian float32"),
         (bytes(48_000), "in doubt"),
+        (b"CCB2" + table(4).tobytes(), "CloudCompare's own format"),
         (b"<html>Not found</html>\r\n" * 1000, "in doubt|does not hold"),
     ],
-    ids=["empty", "cut in a value", "cut in a row", "float64", "big-endian", "zeros", "text"],
+    ids=["empty", "cut in a value", "cut in a row", "float64", "big-endian", "zeros", "CloudCompare", "text"],
 )
 def test_damaged_bin(write, contents, advice):
     refused(write("scan.bin", contents), advice)
@@ -109,12 +110,16 @@ def test_numpy_files(tmp_path):
     np.savez_compressed(tmp_path / "only.npz", labels=np.arange(9), cloud=rows)
     np.savez(tmp_path / "alone.npz", rows[None])
     np.savez(tmp_path / "axes.npz", pose=np.eye(4), z=rows[:, 2], Y=rows[:, 1], x=rows[:, 0])
-    for name in ("plain.npy", "fields.npy", "named.npz", "only.npz", "alone.npz", "axes.npz"):
-        np.testing.assert_array_equal(scans.read_scan(tmp_path / name), rows[:, :3])
+    np.savez(tmp_path / "labelled.npz", scan=rows, labels=np.arange(3000), intensity=rows[:, 3], pose=np.eye(4))
+    np.savez(tmp_path / "with a mesh.npz", points=rows, vertices=rows + 1, x=1, y=2, z=3)
+    np.savez(tmp_path / "pointcept.npz", coord=rows[:, :3], color=rows[:, 2:])
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(scans.read_scan(path), rows[:, :3], path.name)
 
 
-def test_float32_map_coordinates_get_a_warning(tmp_path):
-    np.save(tmp_path / "scan.npy", ON_A_MAP.astype(np.float32))
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+def test_float32_map_coordinates_get_a_warning(tmp_path, dtype):
+    np.save(tmp_path / "scan.npy", ON_A_MAP.astype(dtype))
     with pytest.warns(UserWarning, match="steps of 0.5"):
         scans.read_scan(tmp_path / "scan.npy")
 
@@ -129,10 +134,11 @@ def test_float32_map_coordinates_get_a_warning(tmp_path):
         (table(3) * np.nan, "no point"),
         (table(3) * 1e30, "no point"),
         (np.eye(4), "may be a pose"),
-        (np.c_[np.arange(3000), table(3)], "counts the rows"),
+        (np.c_[np.arange(3000), table(3)], "seems to number the points"),
+        (np.c_[np.arange(3000) // 1000, table(4)], "or their batches"),
         (np.array([{"points": 1}]), "Object arrays"),
     ],
-    ids=["transposed", "flat", "two columns", "no rows", "all NaN", "huge", "pose", "numbered", "pickled"],
+    ids=["transposed", "flat", "two columns", "no rows", "all NaN", "huge", "pose", "numbered", "batched", "pickled"],
 )
 def test_array_that_is_no_cloud(tmp_path, array, advice):
     np.save(tmp_path / "scan.npy", array)
@@ -141,7 +147,12 @@ def test_array_that_is_no_cloud(tmp_path, array, advice):
 
 @pytest.mark.parametrize(
     "others",
-    [{"target": table(4)}, {"pose": np.eye(4)}, {"labels": np.arange(3000)}, {"points": table(4), "xyz": table(5)}],
+    [
+        {"target": table(4, rows=10)},
+        {"transposed": table(3).T},
+        dict(zip("uvw", table(3).T, strict=True)),
+        {"points": table(4), "xyz": table(5)},
+    ],
     ids=lambda others: "+".join(others),
 )
 def test_npz_is_never_guessed(tmp_path, others):
@@ -190,6 +201,24 @@ def test_ply_keeps_its_digits_whatever_its_comments(write, encoding, newline, la
     np.testing.assert_array_equal(scans.read_scan(path), ON_A_MAP)
 
 
+def test_ply_text_as_scripts_write_it(write):
+    pytest.importorskip("plyfile")
+    header = """ply
+        format ascii 1.0
+        element vertex 40
+        property float x
+        property float y
+        obj_info in the midst of an element
+        property float z
+        property uchar 强度
+        property int64 高度
+        end_header
+
+    """
+    path = write("scan.ply", (header + text("{x} {y} {z} 255.0 {i}\n")).encode("utf-8-sig"))
+    np.testing.assert_array_equal(scans.read_scan(path), ON_A_MAP)
+
+
 @pytest.mark.parametrize("encoding", ["ascii", "binary", "binary_compressed"])
 def test_pcd(write, tmp_path, encoding):
     pypcd4 = pytest.importorskip("pypcd4")
@@ -205,7 +234,7 @@ def test_pcd(write, tmp_path, encoding):
 def test_pcd_text_keeps_its_digits(write):
     pytest.importorskip("pypcd4")
     header = (
-        "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 40\nHEIGHT 1\nPOINTS 40\nDATA ascii\n"
+        "VERSION .5\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 40\nHEIGHT 1\nPOINTS 40\nDATA ascii\n"
     )
     path = write("scan.pcd", (header + text("{x}\t{y}  {z} \r\n")).encode())
     np.testing.assert_array_equal(scans.read_scan(path), ON_A_MAP)
@@ -232,14 +261,21 @@ TEXTS = {
     "plain.xyz": text("{x} {y} {z}\n"),
     "aligned.txt": text("  {x:14} {y:14}\t{z:9} 255 0 0 \r\n\r\n"),
     "counted.pts": "40\n" + text("{x} {y} {z} -1024\n"),
+    "two scans.pts": ("20\n" + text("{x} {y} {z} {i}\n")).replace(" 19\n", " 19\n20\n"),
     "exponents.txt": "# scanned on 1 2 2024\n" + text("{x:.18e}, {y:.18e}, {z:.18e}\n"),
-    "cloudcompare.txt": "//X Y Z Scalar field\n40\n" + text("{x} {y} {z} 1\n"),
+    "cloudcompare.asc": "//X Y Z Scalar field\n40\n" + text("{x} {y} {z} 1\n"),
     "savetxt.txt": "# id z y x\n" + text("{i} {z} {y} {x}\n"),
+    "other separator.csv": "# time px py pz\n" + text("0.5,{x},{y},{z}\n"),
+    "returns.csv": "# RANGE (mm),X1 (m),Y1 (m),Z1 (m)\n" + text("7,{x},{y},{z}\n"),
+    "origin.csv": "Origin,512000,5412000,0\nid,X,Y,Z\n" + text("{i},{x},{y},{z}\n"),
+    "ellipsis.csv": "x,y,z,note\n" + text("{x},{y},{z},and…more\n"),
     "units.txt": "Time [s] X [m] Y [m] Z [m]\n" + text("0.5 {x} {y} {z}\n"),
     "survey.csv": "Küche\n\nPoint,Northing,Easting,Elevation,Note\n" + text('P{i},{y},{x},{z},"Tür, #{i}"\n') + ",,,,",
     "paraview.csv": '"t","Points:0","Points:1","Points:2"\n' + text("7,{x},{y},{z}\n"),
     "titled.csv": "North yard,,\n,,\n" + text("{x},{y},{z}\n"),
     "pandas.csv": "0,1,2\n" + text("{x},{y},{z}\n"),
+    "pandas with index.csv": ",0,1,2\n" + text("{i}7,{x},{y},{z}\n"),
+    "r.csv": '"V1","V2","V3"\n' + text("{x},{y},{z}\n"),
     "indexed.csv": ",x,y,height,z,0,1,2\n" + text("{i},{x},{y},,{z},1,1,1\n"),
     "german.csv": "X;Y;Z;Intensität\n" + text("{x};{y};{z};0.5\n").replace(".", ","),
     "german.xyz": text("{x} {y} {z}\n").replace(".", ","),
@@ -260,7 +296,13 @@ def test_text(write, name, encoding):
         ("lon,lat,height\n8.1,49.2,300\n", "line 1 names the columns lon, lat, height"),
         ("x,y,z,x\n1,2,3,4\n", "which are the coordinates is unclear"),
         ('"x" "y" "z"\n"1" 0.5 2 3\n', "line 1 names 3 columns, but the points have 4"),
-        (text("{i},{x},{y},{z}\n"), "counts the rows"),
+        (text("{i},{x},{y},{z}\n"), "seems to number the points"),
+        (text("{i}07,{y},{x},{z},TOPO\n"), "seems to number the points"),
+        (" x y z\n" + text("{i} {x} {y} {z}\n"), "seems to number the points.*name every column"),
+        (text("16{i:02}.5 {x} {y} {z}\n"), "may be a time"),
+        ("# time tx ty tz\n" + text("0.5 {x} {y} {z}\n"), "line 1 names the columns time, tx, ty, tz"),
+        ('"21,554",28,938\n', "may separate thousands or decimals"),
+        ("512 366,5\t5 412 345,1\t300,9\n", "line 1, .* no number"),
         ("1 2 3\n\n# next\n4 5\n6 7 8\n", "line 4, '4 5', has 2 values"),
         ("x,y,z\n1,two,3\n4,5,6\n", "line 2, .* no number"),
         ("1,2,3\n#DIV/0!,5,6\n", "line 2, .* no number"),
@@ -282,6 +324,13 @@ def test_text_in_any_code_page(write, note, encoding):
     pytest.importorskip("charset_normalizer")
     path = write("scan.xyz", (f"# {note}\n" + text("{x},{y},{z}\n")).encode(encoding))
     np.testing.assert_array_equal(scans.read_scan(path), ON_A_MAP)
+
+
+def test_a_grid_of_heights_is_not_taken_for_numbered_points(write):
+    pytest.importorskip("charset_normalizer")
+    rows = [[x, y, x / 8 + y / 4] for x in range(100, 104) for y in range(5)]
+    path = write("scan.xyz", "".join(f"{x} {y} {z} 0.5\n" for x, y, z in rows).encode())
+    assert scans.read_scan(path).tolist() == rows
 
 
 def test_blank_coordinates_are_counted(write):

@@ -17,7 +17,7 @@ from .matching import Matcher
 from .probing import hidden_branch
 from .program import Guard, Program, Step
 from .roles import APIS, LAYERS, UNKNOWN, Role
-from .tracing import Trace
+from .tracing import Kind, Trace
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -87,7 +87,7 @@ def _runs_own_forward(module: nn.Module) -> bool:
     return not has_hooks(module) and isinstance(vars(module).get("forward"), FusedForward | None)
 
 
-def _analyse(module: nn.Module, kinds: Sequence[type], names: Sequence[str]) -> tuple[Trace, Matcher | None]:
+def _analyse(module: nn.Module, kinds: Sequence[Kind], names: Sequence[str]) -> tuple[Trace, Matcher | None]:
     """A trace and its runs, or None if the trace has a `reason` why it does not hold."""
     trace = Trace(module, kinds, names, _runs_own_forward)
     matcher = None if trace.reason else Matcher(trace)
@@ -97,7 +97,7 @@ def _analyse(module: nn.Module, kinds: Sequence[type], names: Sequence[str]) -> 
 
 
 class _Variant(NamedTuple):
-    """How to run a forward on arguments of these classes and names, while the guards hold."""
+    """How to run a forward on arguments of these kinds and names, while the guards hold."""
 
     signature: tuple[Any, ...]
     guards: list[Guard]
@@ -127,28 +127,27 @@ class FusedForward:
         return type(self._module).forward(self._module, *args, **kwargs)
 
     def _program_for(self, inputs: tuple[Any, ...], names: tuple[str, ...]) -> Program | None:
-        kinds = tuple(map(type, inputs))
+        kinds: tuple[Kind, ...] = tuple(map(type, inputs))
+        if bool in kinds:
+            kinds = tuple(each if type(each) is bool else type(each) for each in inputs)
         for signature, guards, matrix_inputs, program in self._variants:
             if signature == (kinds, names):
                 for question, answer in guards:
                     if question() is not answer:
                         break
                 else:
-                    return (
-                        None
-                        if matrix_inputs and any(inputs[at]._features.dim() != 2 for at in matrix_inputs)
-                        else program
-                    )
+                    has_other_rank = matrix_inputs and any(inputs[at]._features.dim() != 2 for at in matrix_inputs)
+                    return None if has_other_rank else program
         if len(self._variants) >= _MOST_VARIANTS:
             return None
         self._add_variant(kinds, names)
         return self._program_for(inputs, names)
 
     @eager
-    def _add_variant(self, kinds: tuple[type, ...], names: tuple[str, ...]) -> None:
+    def _add_variant(self, kinds: tuple[Kind, ...], names: tuple[str, ...]) -> None:
         trace, matcher = _analyse(self._module, kinds, names)
         program = matcher.program() if matcher and matcher.chains else None
-        self._variants.append(_Variant((kinds, names), trace.guards(), trace.matrix_inputs, program))
+        self._variants.append(_Variant((kinds, names), trace.objects.guards(), trace.tape.matrix_inputs, program))
 
 
 def _usual_kinds(module: nn.Module) -> list[type]:
@@ -170,7 +169,7 @@ def _account(module: nn.Module, parts: set[int]) -> Iterator[str]:
     def named(step: Step) -> str:
         return names.get(id(step.function)) or step.known.role.name.lower().partition("_")[0]
 
-    for step in trace.steps:
+    for step in trace.tape.steps:
         if step.known is UNKNOWN and isinstance(step.function, tuple(LAYERS)):
             why = "is a subclass" if type(step.function) not in LAYERS else "has a hook, or holds something unusual"
             yield f"left {named(step)}, because it {why}"
@@ -183,7 +182,7 @@ def _account(module: nn.Module, parts: set[int]) -> Iterator[str]:
         operations = ", ".join(map(named, matcher.operations(chain)))
         yield f"left {operations}, because of the settings of {unusual[0]}" if unusual else f"fused {operations}"
     for number, obstacle in matcher.obstacles.items():
-        yield f"did not join {named(trace.steps[number])} to the layer before it, because {obstacle}"
+        yield f"did not join {named(trace.tape.steps[number])} to the layer before it, because {obstacle}"
 
 
 def _is_unusual(norm: Any) -> bool:

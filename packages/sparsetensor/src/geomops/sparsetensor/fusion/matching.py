@@ -83,15 +83,15 @@ def _extended(chain: Chain, step: Step) -> Chain | None:
 
 class Matcher:
     def __init__(self, trace: Trace) -> None:
-        self._trace, self._steps = trace, trace.steps
-        self._users: dict[Any, set[int]] = defaultdict(set, {trace.result: {len(trace.steps)}})
-        for step in trace.steps:
+        self._trace, self._steps = trace, trace.tape.steps
+        self._users: dict[Any, set[int]] = defaultdict(set, {trace.result: {len(self._steps)}})
+        for step in self._steps:
             for value in step.inputs:
                 self._users[value].add(step.output)
         self.chains: list[Chain] = []
         self.obstacles: dict[int, str] = {}  # why a step did not join the run before it
         self._taken: set[int] = set()
-        for step in trace.steps:
+        for step in self._steps:
             if step.output not in self._taken and (chain := self._longest_from(step)):
                 self.chains.append(chain)
                 self._taken.update(chain.steps)
@@ -184,7 +184,7 @@ class Matcher:
             elif step.output not in self._taken:
                 steps.append(step)
         assert trace.result is not None
-        return Program(trace.inputs, trace.constants, steps, trace.result)
+        return Program(trace.inputs, trace.tape.constants, steps, trace.result)
 
     def _fused(self, chain: Chain) -> Iterator[Step]:
         """The run, and then its result under each number that later steps know it by."""

@@ -82,6 +82,29 @@ def test_copies_share_everything_else(make):
     assert x.grid is None
 
 
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda x: x.shadow_copy(),
+        lambda x: x + x,
+        lambda x: x.select_by_index(slice(5)),
+        lambda x: sp.functional.sparse_add(x, x),
+        lambda x: run(x, sp.SubMConv2d(3, 3, 1)),
+        lambda x: run(x, sp.SubMConv2d(3, 3, 3, indice_key="a"), torch.nn.BatchNorm1d(3)),
+        lambda x: run(x, sp.SparseConv2d(3, 3, 2, 2)),
+    ],
+)
+def test_a_result_has_its_own_shape_and_none_of_a_programs_attributes(derive, make):
+    x = make()
+    x.occupied = x.dense().ne(0).any(1)  # programs cache such things on a tensor, behind hasattr
+    y = derive(x)
+    assert vars(y).keys() == vars(make()).keys()
+    y.spatial_shape[0] *= 2
+    assert x.spatial_shape == [6, 7]
+    assert [entry.out_spatial_shape for entry in y.indice_dict.values()] in ([], [[6, 7]])
+    assert copy.copy(x).occupied is x.occupied
+
+
 def test_arithmetic_and_selection(make):
     x, y = make(), make()
     for result in (x + y, x + y.features, y.features + x):

@@ -144,13 +144,19 @@ class SparseConvTensor:
         return densify(features, indices, self._batch_size, self._spatial_shape, bool(channels_first))
 
     def shadow_copy(self) -> SparseConvTensor:
-        """A new tensor that shares everything with this one."""
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__)
+        """A new tensor that shares this one's features, indices, `indice_dict` and the rest, with a `spatial_shape`
+        list of its own. Attributes that a program has added stay behind, since they may describe only these rows."""
+        other = object.__new__(SparseConvTensor)
+        other._features, other._indices, other._kept = self._features, self._indices, self._kept
+        other._spatial_shape, other._batch_size = self._spatial_shape[:], self._batch_size
+        other.indice_dict, other.grid, other.voxel_num = self.indice_dict, self.grid, self.voxel_num
+        other.benchmark, other.force_algo = self.benchmark, self.force_algo
+        other.benchmark_record, other.thrust_allocator = self.benchmark_record, self.thrust_allocator
+        other._timer, other.int8_scale = self._timer, self.int8_scale
         return other
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:
-        """A new tensor with these ``[N, C]`` features, which shares everything else with this one."""
+        """A `shadow_copy` with these ``[N, C]`` features."""
         other = self.shadow_copy()
         other._features = feature
         return other
@@ -185,7 +191,9 @@ class SparseConvTensor:
         return f"SparseConvTensor(features={list(self._features.shape)}, {grid})"
 
     def __copy__(self) -> SparseConvTensor:
-        return self.shadow_copy()
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if name not in ("_indices", "_kept")}

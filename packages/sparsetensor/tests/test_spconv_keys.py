@@ -50,6 +50,8 @@ def test_entries_and_copies_of_the_dict(make):
     assert strided.out_indices is z.indices
     names = "is_subm", "spatial_shape", "out_spatial_shape", "ksize", "stride", "padding", "dilation"
     assert [getattr(strided, name) for name in names] == [False, [6, 7], [3, 3], [3, 2], [2, 2], [1, 0], [1, 1]]
+    with pytest.raises(AttributeError, match=r"no 'pair_fwd'.*no pairs"):
+        _ = strided.pair_fwd
 
 
 @pytest.mark.parametrize(

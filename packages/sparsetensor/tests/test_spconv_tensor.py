@@ -169,13 +169,17 @@ def test_dense_refuses_a_grid_past_its_limit():
         sp.SparseConvTensor(torch.ones(0, 1), torch.zeros(0, 4).int(), [2**20] * 3, 1).dense()
 
 
-def saved_and_loaded(value):
+def saved_and_loaded(value, **options):
     file = io.BytesIO()
-    torch.save(value, file)
+    torch.save(value, file, **options)
     return torch.load(io.BytesIO(file.getvalue()), weights_only=isinstance(value, sp.SparseConvTensor))
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])
+def in_the_older_format(value):
+    return saved_and_loaded(value, _use_new_zipfile_serialization=False)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded, in_the_older_format])
 def test_tensors_and_layers_can_be_stored(duplicate, make):
     with torch.no_grad():
         x = run(make(), sp.SubMConv2d(3, 3, 3, indice_key="a"), sp.SparseConv2d(3, 3, 2, 2, indice_key="b"))
@@ -184,7 +188,7 @@ def test_tensors_and_layers_can_be_stored(duplicate, make):
         sp.SubMConv2d(3, 3, 3, indice_key="a"),
         sp.SparseMaxPool2d(2, record_voxel_count=True),
     ).to(x.features)
-    assert torch.equal(duplicate(rest)(duplicate(x)).dense(), rest(x).dense())
+    assert torch.equal(duplicate(rest)(duplicate(duplicate(x))).dense(), rest(x).dense())
     for value in (x, x.indice_dict["b"]):
         with pytest.raises(ValueError, match="format version 9"):
             object.__new__(type(value)).__setstate__(value.__getstate__() | {"version": 9})

@@ -102,5 +102,14 @@ class IndiceData:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_format(self, state.get("version"), _FORMAT_VERSION)
+        self._stored = state  # torch's older file format fills its tensors only after this
+
+    def __getattr__(self, name: str) -> Any:
+        """A loaded entry is rebuilt when it is first read."""
+        state = vars(self).get("_stored")
+        if state is None:
+            raise AttributeError(f"an entry of indice_dict has no {name!r}: it has indices and settings, but no pairs")
         sites, window = Sites.inserted(state["indices"]), Window(*state["window"])
         IndiceData.__init__(self, Indices(sites), sites, state["spatial_shape"], window, state["out_shape"])
+        del self._stored
+        return getattr(self, name)

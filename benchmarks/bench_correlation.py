@@ -19,16 +19,16 @@ from workloads import CORRELATION, CorrelationCase
 from geomops.correlation import Correlation, SpatialCorrelationSampler
 
 RECORDED = {  # original, best other, floor, target
-    "pwc_fine float32": Recorded((1250, 2838), (361, 825), (17, 41), (45, 140)),
-    "pwc_fine float16": Recorded((1443, 3178), (603, 1080), (8, 20), (32, 110)),
-    "pwc_coarse float32": Recorded((67, 214), (63, 269), (1, 2), (30, 100)),
-    "pwc_coarse float16": Recorded((75, 220), (77, 444), (1, 1), (30, 100)),
+    "pwc_fine float32": Recorded((1250, 2838), (361, 825), (17, 41), (34, 120)),
+    "pwc_fine float16": Recorded((1443, 3178), (603, 1080), (8, 20), (20, 110)),
+    "pwc_coarse float32": Recorded((67, 214), (63, 269), (1, 2), (20, 100)),
+    "pwc_coarse float16": Recorded((75, 220), (77, 444), (1, 1), (20, 100)),
     "flownetc float32": Recorded((2428, 6706), (2037, 7351), (54, 162), (170, 540)),
-    "flownetc float16": Recorded((3177, 8243), (1047, 6819), (16, 40), (70, 240)),
-    "hd float32": Recorded((4856, 9945), (2914, 5923), (72, 189), (140, 420)),
-    "hd float16": Recorded((5314, 11046), (4078, 7036), (36, 94), (75, 240)),
-    "patch3 float32": Recorded((2208, 2934), (261, 536), (7, 18), (50, 160)),
-    "patch3 float16": Recorded((2070, 2818), (389, 701), (3, 9), (45, 150)),
+    "flownetc float16": Recorded((3177, 8243), (1047, 6819), (16, 40), (70, 200)),
+    "hd float32": Recorded((4856, 9945), (2914, 5923), (72, 189), (120, 390)),
+    "hd float16": Recorded((5314, 11046), (4078, 7036), (36, 94), (67, 200)),
+    "patch3 float32": Recorded((2208, 2934), (261, 536), (7, 18), (37, 130)),
+    "patch3 float16": Recorded((2070, 2818), (389, 701), (3, 9), (29, 130)),
 }
 
 AWKWARD = {  # shape, patch size, patch dilation, channels-last

@@ -21,18 +21,18 @@ from workloads import GRAPHS, Graph, hub_graph, mesh_graph
 from geomops.graphconv import Adjacency, GraphConv, gather_scatter
 
 RECORDED = {  # original, best other, floor, target
-    "one_mesh edges": Recorded((26, 91), (36, 127), (1, 2), (26, 85)),
-    "one_mesh adjacency": Recorded((), (34, 129), (1, 2), (22, 75)),
+    "one_mesh edges": Recorded((26, 91), (36, 127), (1, 2), (21, 85)),
+    "one_mesh adjacency": Recorded((), (34, 129), (1, 2), (17, 75)),
     "one_mesh layer": Recorded((104, 469), (), (3, 9), (90, 420)),
     "mesh_batch edges": Recorded((156, 313), (528, 1051), (34, 67), (90, 150)),
-    "mesh_batch adjacency": Recorded((), (99, 200), (34, 67), (45, 100)),
+    "mesh_batch adjacency": Recorded((), (99, 200), (34, 67), (45, 94)),
     "mesh_batch layer": Recorded((382, 1161), (), (92, 275), (290, 980)),
     "big_mesh edges": Recorded((1676, 3363), (4393, 8756), (268, 536), (700, 1200)),
-    "big_mesh adjacency": Recorded((), (981, 1965), (268, 536), (500, 1000)),
+    "big_mesh adjacency": Recorded((), (981, 1965), (268, 536), (400, 800)),
     "big_mesh layer": Recorded((3302, 8317), (), (733, 2200), (2100, 5900)),
-    "hubs edges": Recorded((950, 1907), (2085, 4170), (45, 90), (450, 700)),
-    "hubs adjacency": Recorded((), (381, 761), (45, 90), (250, 500)),
-    "hubs layer": Recorded((1136, 2547), (), (49, 147), (600, 1300)),
+    "hubs edges": Recorded((950, 1907), (2085, 4170), (45, 90), (380, 580)),
+    "hubs adjacency": Recorded((), (381, 761), (45, 90), (200, 400)),
+    "hubs layer": Recorded((1136, 2547), (), (49, 147), (550, 1300)),
 }
 WIDTHS = (1, 3, 4, 32, 128, 131)
 

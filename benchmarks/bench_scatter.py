@@ -19,16 +19,16 @@ from geomops import scatter
 from geomops.scatter import DynamicScatter, Voxelization, dynamic_scatter, scatter_max, scatter_sum, voxelization
 
 RECORDED = {  # original, best other, floor, target
-    "pillars_1x4 mean": Recorded((1027, 1503), (599, 807), (2, 4), (130, 220)),
-    "pillars_1x4 max": Recorded((1006, 1473), (548, 832), (2, 4), (130, 220)),
-    "pillars_4x64 mean": Recorded((4435, 7628), (894, 1643), (78, 153), (250, 400)),
-    "pillars_4x64 max": Recorded((5959, 8714), (1066, 1587), (78, 153), (260, 420)),
-    "voxels_16x64 mean": Recorded((17983, 44009), (3100, 5982), (453, 881), (900, 1500)),
-    "voxels_16x64 max": Recorded((26613, 60568), (3248, 7372), (453, 881), (950, 1800)),
-    "hard pillars": Recorded((60119,), (669,), (3,), (170,)),
-    "hard voxels": Recorded((66691,), (686,), (4,), (170,)),
-    "scatter_sum": Recorded((163, 646), (388, 873), (76, 152), (160, 280)),
-    "scatter_max": Recorded((685, 867), (465, 1473), (89, 165), (210, 340)),
+    "pillars_1x4 mean": Recorded((1027, 1503), (599, 807), (2, 4), (120, 210)),
+    "pillars_1x4 max": Recorded((1006, 1473), (548, 832), (2, 4), (120, 220)),
+    "pillars_4x64 mean": Recorded((4435, 7628), (894, 1643), (78, 153), (220, 330)),
+    "pillars_4x64 max": Recorded((5959, 8714), (1066, 1587), (78, 153), (220, 350)),
+    "voxels_16x64 mean": Recorded((17983, 44009), (3100, 5982), (453, 881), (860, 1400)),
+    "voxels_16x64 max": Recorded((26613, 60568), (3248, 7372), (453, 881), (860, 1700)),
+    "hard pillars": Recorded((60119,), (669,), (3,), (120,)),
+    "hard voxels": Recorded((66691,), (686,), (4,), (130,)),
+    "scatter_sum": Recorded((163, 646), (388, 873), (76, 152), (140, 240)),
+    "scatter_max": Recorded((685, 867), (465, 1473), (89, 165), (160, 270)),
 }
 HARD = {"hard pillars": (PILLAR, 32, 40_000), "hard voxels": (VOXEL, 5, 150_000)}  # size, max_points, max_voxels
 BYTES_PER_MICROSECOND = 3e6  # an H100's memory

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import geomops.sparsetensor.spconv as sp
+from geomops.sparsetensor import fuse
 from geomops.sparsetensor._core import runs
 
 
@@ -72,6 +73,32 @@ def test_hooks_are_called(position, make):
     model[position].register_forward_hook(lambda module, *_: seen.append(module))
     model(x)
     assert seen == [model[position]]
+
+
+@pytest.mark.parametrize("kind", [sp.SparseConvolution, sp.SubMConv2d, nn.BatchNorm1d, nn.ReLU])
+def test_a_forward_that_is_replaced_on_the_class_is_called(kind, make, assert_matches):
+    x, own = make(), kind.forward
+    model = backbone().to(x.features)
+    model(x)
+    with mock.patch.object(kind, "forward", lambda module, input: own(module, input + input) + 1):
+        assert_matches(model(x).features, one_by_one(model, x).features)
+
+
+def test_fuse_calls_a_convolutions_replaced_forward(make, assert_matches):
+    class Block(sp.SparseModule):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.norm = sp.SubMConv2d(3, 3, 3), nn.BatchNorm1d(3)
+
+        def forward(self, x):
+            y = self.conv(x)
+            return y.replace_feature(self.norm(y.features).relu())
+
+    x = make()
+    block = fuse(Block().to(x.features))
+    block(x)
+    with mock.patch.object(sp.SparseConvolution, "forward", lambda _, input: input):
+        assert_matches(block(x).features, block.norm(x.features).relu())
 
 
 @pytest.mark.parametrize("tool", ["compile", "checkpoint", "func", "after inference", "profiler"])

@@ -83,8 +83,8 @@ def is_spconv_module(module: object) -> bool:
 class SparseSequential(SparseModule):
     """Calls its children in turn. One that is not a `SparseModule` gets a sparse tensor's ``[N, C]`` features.
 
-    A convolution runs as one step with the ``nn.BatchNorm1d`` and ``nn.ReLU`` that follow it, unless a hook, a subclass
-    or one of torch's tools could tell the difference.
+    A convolution runs as one step with the ``nn.BatchNorm1d`` and ``nn.ReLU`` that follow it, unless a hook, a
+    subclass, a replaced ``forward`` or one of torch's tools could tell the difference.
 
     Args:
         *args: modules, or one ``OrderedDict`` of them.

@@ -88,10 +88,12 @@ def test_the_tf32_setting_is_read_at_each_call(cuda, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [sp.SparseMaxPool1d, lambda size, **more: sp.SparseConv1d(2, 2, size, size, **more)])
-def test_recording_the_most_rows(kind, device):
-    layer = kind(2, record_voxel_count=True).to(device, torch.float64)
-    for cells in ([[0, 0], [0, 2], [0, 3], [0, 6]], [[0, 0]]):
-        layer(on_cells(device, cells, [8]))
+@pytest.mark.parametrize("inference", [False, True])
+def test_recording_the_most_rows(kind, inference, device):
+    with torch.inference_mode(inference):
+        layer = kind(2, record_voxel_count=True).to(device, torch.float64)
+        for cells in ([[0, 0], [0, 2], [0, 3], [0, 6]], [[0, 0]]):
+            layer(on_cells(device, cells, [8]))
     state = layer.state_dict()
     most = state.pop("max_num_voxels_during_training")
     assert (most.dtype, most.tolist()) == (torch.int32, [3])

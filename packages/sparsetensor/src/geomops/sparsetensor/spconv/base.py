@@ -17,7 +17,6 @@ from .indices import IndiceData
 from .tensor import SparseConvTensor
 
 _MOST_ROWS = "max_num_voxels_during_training"
-_raise_to = outside_tools(Tensor.clamp_min_)
 
 
 class SparseModule(nn.Module):
@@ -30,6 +29,12 @@ class SparseModule(nn.Module):
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
         self.name = name
+
+
+@outside_tools
+def _raise_to(most: Tensor, rows: int) -> None:
+    with torch.inference_mode(most.is_inference()):  # a layer that was made in that mode can change only in it
+        most.clamp_min_(rows)
 
 
 def _keep_most_rows(module: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:

@@ -241,6 +241,17 @@ def test_a_large_projection_has_an_epilogue(cuda, assert_matches):
         assert "normalize" not in profile(lambda: fused(x), cuda)[0]
 
 
+def test_the_input_of_a_frozen_convolution_may_be_written_to(pair, assert_same):
+    class InPlace(Unit):
+        def forward(self, x):
+            x += self.norm(self.conv(x))
+            return x
+
+    block = InPlace()
+    block.conv.requires_grad_(False)
+    assert_same(*pair(block))
+
+
 def test_repeated_coordinates_and_no_rows(pair, assert_same):
     assert_same(*pair(Detector(True)), repeats=True)
     assert_same(*pair(Detector(True)), rows=0, modes=[False])

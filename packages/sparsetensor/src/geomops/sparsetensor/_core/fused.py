@@ -19,7 +19,7 @@ from .._runtime.ops import Gradients
 from .._runtime.watchers import bare_apply, is_intercepted
 from ..engine import ops
 from ..engine.table import table_for, table_of
-from .convolution import Convolution
+from .convolution import Convolution, convolve
 from .norm import Norm, add_and_relu, batch_norm_gradients, normalize_again
 
 _EPILOGUE_ROWS = 1 << 16  # with fewer, a second pass over a matrix product costs less than a table for it
@@ -40,7 +40,14 @@ def run_stages(stages: Sequence[Stage], features: Tensor, residual: Tensor | Non
         for convolution, norm, _ in stages:
             tensors += (convolution[:2] if convolution else (None, None)) + (norm[:2] if norm else (None, None))
         if any(each is not None and each.requires_grad for each in tensors):
-            return _record(stages, *tensors) if all(stage.norm for stage in stages) else None
+            if not all(stage.norm for stage in stages):
+                return None
+            first = stages[0].convolution
+            if first and not first.weight.requires_grad:
+                # The node keeps its input. A frozen convolution does not, and so the program may write to it later.
+                tensors[:4] = convolve(features, first), residual, None, None
+                stages = [stages[0]._replace(convolution=None), *stages[1:]]
+            return _record(stages, *tensors)
     for stage in stages[:-1]:
         features = _infer(stage, features, None)
     return _infer(stages[-1], features, residual)

@@ -27,7 +27,14 @@ def run(x, *layers):
 
 @pytest.mark.parametrize(
     "shape",
-    [(4, 5), np.array([4, 5]), torch.Size([4, 5]), list(torch.tensor([4, 5])), torch.tensor([4, 5]), [4.0, 5.0]],
+    [
+        (4, 5),
+        np.array([4, 5]),
+        torch.Size([4, 5]),
+        list(torch.tensor([4, 5])),
+        torch.tensor([4, 5]),
+        np.array([4.000000001, 5.9]),
+    ],
 )
 def test_construction(shape):
     features, indices, given = torch.ones(1, 2), torch.IntTensor([[0, 1, 2]]), {}
@@ -47,7 +54,10 @@ def test_construction(shape):
         ("indices has shape", {"indices": torch.IntTensor([0, 1])}),
         ("indices has shape", {"spatial_shape": [4, 4]}),
         ("spatial_shape is -1", {"spatial_shape": [-1]}),
-        ("spatial_shape is 2.5", {"spatial_shape": [2.5]}),
+        ("spatial_shape is nan", {"spatial_shape": [torch.nan]}),
+        ("spatial_shape is inf", {"spatial_shape": [torch.inf]}),
+        (r"spatial_shape has shape \[2\]", {"spatial_shape": np.ones((1, 2))}),
+        (r"batch_size has shape \[2\]", {"batch_size": torch.ones(2)}),
         ("batch_size is 0", {"batch_size": 0}),
     ],
 )

@@ -23,12 +23,15 @@ _FORMAT_VERSION = 1
 
 
 def _whole_number(value: Any, name: str, least: int) -> int:
+    """Drops a fraction, as spconv does: programs divide a range by a voxel's size, which rarely comes out whole."""
     if type(value) is not int:
+        if math.prod(shape := getattr(value, "shape", ())) != 1:
+            raise ValueError(f"{name} has shape {list(shape)}, expected one number")
         value = host_values(value.reshape(()), name) if isinstance(value, Tensor) else value
         if not hasattr(value, "__int__"):
             raise TypeError(f"{name} is a {type(value).__name__}, expected an int")
-    if not value >= least or value % 1 != 0:
-        raise ValueError(f"{name} is {value}, expected a whole number, at least {least}")
+    if not least <= value < math.inf:
+        raise ValueError(f"{name} is {value}, expected a finite number, at least {least}")
     return int(value)
 
 
@@ -41,7 +44,7 @@ class SparseConvTensor:
     Args:
         features: ``[N, C]``.
         indices: int32 ``[N, 1 + D]``: the sample, then a position on each axis of `spatial_shape`.
-        spatial_shape: the grid's D sizes.
+        spatial_shape: the grid's D sizes. Fractions are dropped.
         batch_size: the number of samples.
         grid, voxel_num, benchmark, force_algo: are only carried along.
         indice_dict: the entries of earlier layers, by their `indice_key`.

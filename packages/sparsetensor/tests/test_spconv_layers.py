@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from torch import nn
 
 import geomops.sparsetensor.spconv as sp
 from geomops.sparsetensor import _native
@@ -119,8 +120,8 @@ def test_no_rows(cells, device):
     model = sp.SparseSequential(
         sp.SubMConv3d(2, 3, 3),
         sp.SparseConv3d(3, 3, 2, 2, indice_key="a"),
-        torch.nn.BatchNorm1d(3),
-        torch.nn.ReLU(),
+        nn.BatchNorm1d(3),
+        nn.ReLU(),
         sp.SubMConv3d(3, 3, 3),
         sp.SparseMaxPool3d(1),
         sp.SparseAvgPool3d(1),
@@ -142,7 +143,7 @@ def test_features_over_two_gibibytes(cuda):
     indices = torch.stack([rows * 0, rows // 4096 * 2, rows // 64 % 64 * 2, rows % 64], 1).int()  # lines of 64
     features = torch.ones(len(rows), 192, dtype=torch.float16, device=cuda, requires_grad=True)
     layer = sp.SubMConv3d(192, 96, 3, bias=False).to(features)
-    torch.nn.init.constant_(layer.weight, 1 / 64)
+    nn.init.constant_(layer.weight, 1 / 64)
     y = layer(sp.SparseConvTensor(features, indices, [4000, 128, 64], 1)).features
     neighbours = (3 - (rows % 64 == 0).half() - (rows % 64 == 63).half())[:, None]
     assert (y == 3 * neighbours).all()
@@ -191,9 +192,19 @@ def test_two_calls_give_the_same_bits(device):
         (ValueError, "features is torch.int64", lambda x: sp.SparseMaxPool3d(2)(x.replace_feature(x.features.long()))),
         (RuntimeError, "expected the weight's dtype", lambda x: sp.SubMConv3d(3, 3, 3).half()(x)),
         (RuntimeError, "expected the weight's dtype", lambda x: sp.SubMConv3d(3, 3, 1).double()(x)),
-        (TypeError, "expected a SparseConvTensor", lambda x: sp.SubMConv3d(3, 3, 3)(x.features)),
+        (TypeError, "only a SparseModule", lambda x: sp.SparseSequential(nn.Sequential(sp.SubMConv3d(3, 3, 3)))(x)),
+        (TypeError, "features is a SparseConvTensor", lambda x: sp.SubMConv3d(3, 3, 3)(x.replace_feature(x))),
+        (TypeError, "features is a NoneType", lambda x: x.replace_feature(None).dense()),
     ],
 )
 def test_bad_input(error, message, call, device):
     with pytest.raises(error, match=message):
         call(scene(device, dtype=torch.float32))
+
+
+@pytest.mark.parametrize("layer", [sp.SubMConv3d(3, 3, 3), sp.SparseMaxPool3d(2), sp.SparseGlobalAvgPool()])
+def test_assigned_indices_of_another_type(layer, device):
+    x = scene(device, dtype=torch.float32)
+    x.indices = x.indices.float()
+    with pytest.raises(ValueError, match=r"indices is torch\.float32, expected torch\.int32"):
+        layer.to(device)(x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from .._core.arguments import PerAxis
@@ -67,6 +68,7 @@ def _group_by_sample(indices: Tensor, batch_size: int) -> Groups:
 
 def _samples(input: SparseConvTensor) -> Groups:
     features, indices = checked_features(input), input._indices.current
+    require_dtype(indices, "indices", (torch.int32,))
     require_same_device(indices, "indices", features, "features")
     return _group_by_sample(constant(indices, "indices"), input._batch_size)
 

@@ -209,13 +209,14 @@ class SparseConvTensor:
     def _checked_features(self) -> Tensor:
         """The features, if they and the indices agree now."""
         features = self._features
-        shape = features.shape
+        shape = getattr(features, "shape", ())
         if len(shape) != 2 or self._indices.current.shape != (shape[0], 1 + len(self._spatial_shape)):
             self._refuse_shapes()
         return features
 
     def _refuse_shapes(self) -> None:
         features, indices, columns = self._features, self._indices.current, 1 + len(self._spatial_shape)
+        require_tensor(features, "features")
         if features.dim() != 2:
             raise ValueError(f"features has shape {list(features.shape)}, expected [rows, channels]")
         raise ValueError(
@@ -231,7 +232,8 @@ def _features_of(value: SparseConvTensor | Tensor) -> Tensor:
 def checked_features(input: Any, ndim: int | None = None) -> Tensor:
     """The features of a layer's input, which has `ndim` axes if that is given."""
     if not isinstance(input, SparseConvTensor):
-        raise TypeError(f"input is a {type(input).__name__}, expected a SparseConvTensor")
+        hint = ". In a SparseSequential, only a SparseModule is given one" if isinstance(input, Tensor) else ""
+        raise TypeError(f"input is a {type(input).__name__}, expected a SparseConvTensor{hint}")
     if ndim is not None and len(input._spatial_shape) != ndim:
         raise ValueError(f"input has the spatial_shape {input._spatial_shape}, expected {ndim} axes")
     return input._checked_features()

@@ -52,20 +52,23 @@ class _Direction:
         self, opposite: _Direction, flipped: bool, features: Tensor, inputs: int, outputs: int, tf32: bool
     ) -> Table:
         """The table for such a layer, with only what that gains from."""
-        if not is_dynamo_compiling() and type(inputs) is type(outputs) is int:  # and not a trace's sizes
-            dtype = features.dtype
+        dtype = features.dtype
+        if not is_dynamo_compiling():
             tf32 = tf32 or (dtype is torch.float32 and takes_tf32(features))
-            if table := self.layers.get((flipped, dtype, tf32, inputs, outputs)):
+            if type(inputs) is type(outputs) is int and (  # and not a trace's sizes
+                table := self.layers.get((flipped, dtype, tf32, inputs, outputs))
+            ):
                 return table
         # What is built from a traced table holds no values, and nor would a plan until a CUDA graph's first replay.
         if is_compiling() or not self.is_ordinary or (features.is_cuda and torch.cuda.is_current_stream_capturing()):
-            plan = self.plans.get(2) if features.dtype is torch.float32 and 2 in self.plans else self.plans.get(1)
+            plan = self.plans.get(2) if dtype is torch.float32 and 2 in self.plans else self.plans.get(1)
             return Table(self.entries(opposite), self.order, plan, flipped)
-        return self._settle(opposite, flipped, features.dtype, tf32 or takes_tf32(features), int(inputs), int(outputs))
+        return self._settle(opposite, flipped, dtype, tf32, int(inputs), int(outputs))
 
     @outside_tools
     def _settle(self, opposite: _Direction, flipped: bool, *layer: Any) -> Table:
-        neighbours = self.neighbours = self.entries(opposite)
+        if (neighbours := self.neighbours) is None:
+            neighbours = self.neighbours = self.entries(opposite)
         groups, patience = ops.wanted_plan(neighbours, *layer)
         if self.uses < patience and groups not in self.plans:
             self.uses += 1
@@ -113,16 +116,21 @@ class NeighbourTable:
         require_count(neighbours.shape[1], "output rows")
         require_count(num_inputs, "input rows")
         own, back = ops.check_table(neighbours, num_inputs)
-        self._adopt(own, back.shape[1], None, None, mirrored=False)
+        self._adopt(own, back.shape[1], None, None, mirrored=False, ordinary=is_ordinary(own))
         self._back.neighbours = back
         self._prepared()
 
     def _adopt(
-        self, neighbours: Tensor, num_inputs: int, order: Tensor | None, input_order: Tensor | None, mirrored: bool
+        self,
+        neighbours: Tensor,
+        num_inputs: int,
+        order: Tensor | None,
+        input_order: Tensor | None,
+        mirrored: bool,
+        ordinary: bool,
     ) -> None:
         self._num_taps, rows = neighbours.shape
         self._device = neighbours.device
-        ordinary = is_ordinary(neighbours)
         self._ahead = _Direction(neighbours, order, rows, ordinary)
         self._back = self._ahead if mirrored else _Direction(None, input_order, num_inputs, ordinary)
         self._flipped, self._back_flipped = False, mirrored
@@ -196,14 +204,16 @@ def table_of(
     *,
     input_order: Tensor | None = None,
     mirrored: bool = False,
+    ordinary: bool = False,
 ) -> NeighbourTable:
     """Wraps contiguous int32 entries that are known to be valid, and builds nothing yet.
 
     Column ``p`` belongs to output row ``order[p]``, and `input_order` is the like for the reversed table. `mirrored`
     promises that inputs and outputs are the same rows, and that tap ``K - 1 - k`` is the reverse of tap ``k``.
+    `ordinary` promises that the entries were made `outside_tools`, which spares a look at them.
     """
     table = object.__new__(NeighbourTable)
-    table._adopt(neighbours, num_inputs, order, input_order, mirrored)
+    table._adopt(neighbours, num_inputs, order, input_order, mirrored, ordinary or is_ordinary(neighbours))
     return table
 
 

@@ -17,6 +17,11 @@ def rows(values, device="cpu"):
     return torch.tensor(values, dtype=torch.int32, device=device)
 
 
+def origin_of(manager, key):
+    features = manager.get_coordinates(key).float()
+    return ME.MinkowskiGlobalPooling()(ME.SparseTensor(features, None, 1, key, manager)).coordinate_map_key
+
+
 def scene(count, device, channels=4):
     coordinates = torch.cat([torch.randint(2, (count, 1)), torch.randint(-6, 6, (count, 3))], 1).int()
     return ME.SparseTensor(torch.randn(count, channels), coordinates, device=device)
@@ -86,14 +91,14 @@ def test_derived_maps_remember_the_inserted_samples(device):
     assert [sample.tolist() for sample in samples] == [[1, 4], [], [], [0, 2], [3]]
     assert samples[0].dtype == torch.int64
 
-    pruned = manager.stride(manager._subset(key, torch.tensor([1], device=device)), 2)
+    pruned = manager.stride(manager._maps.subset(key, torch.tensor([1], device=device)), 2)
     assert [sample.tolist() for sample in manager.origin_map(pruned)[1]] == [[0], [], [], [], []]
-    assert manager._origin(pruned) == manager._origin(key)
-    assert manager._origin(key).get_tensor_stride() == [0]
-    assert manager.get_coordinates(manager._origin(key)).tolist() == [[0, 0], [3, 0], [4, 0]]
+    assert origin_of(manager, pruned) == origin_of(manager, key)
+    assert origin_of(manager, key).get_tensor_stride() == [0]
+    assert manager.get_coordinates(origin_of(manager, key)).tolist() == [[0, 0], [3, 0], [4, 0]]
 
     other = manager.insert_and_map(rows([[5, 0], [0, 0]], device))[0]
-    union, places = manager._union([pruned, other])
+    union, places = manager._maps.union([pruned, other])
     assert union.get_tensor_stride() == [1]
     assert manager.get_coordinates(union).tolist() == [[0, 0], [5, 0]]
     assert places.tolist() == [0, 1, 0]
@@ -110,12 +115,12 @@ def saved_and_loaded(value):
 def test_a_copied_manager_gives_the_same_bits(device, duplicate):
     x, model = scene(400, device), every_kind_of_layer(device)
     manager, key, expected = x.coordinate_manager, x.coordinate_map_key, model(x)
-    pruned, origin = manager._subset(key, torch.arange(0, device=device)), manager._origin(key)
+    pruned, origin = manager._maps.subset(key, torch.arange(0, device=device)), origin_of(manager, key)
     other = duplicate(manager)
     assert other != manager
     assert torch.equal(model(ME.SparseTensor(x.F, coordinate_map_key=key, coordinate_manager=other)).F, expected.F)
     assert other.origin_map(pruned)[0].tolist() == [0, 1]
-    assert other._origin(key) == origin
+    assert origin_of(other, key) == origin
     assert other.insert_and_map(x.C)[0] == manager.insert_and_map(x.C)[0]
 
 

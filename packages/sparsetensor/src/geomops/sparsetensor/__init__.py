@@ -54,15 +54,7 @@ from .minkowski.global_pooling import (
 from .minkowski.kernel import KernelGenerator
 from .minkowski.keys import CoordinateMapKey
 from .minkowski.left_out import explain_missing as _explain_missing
-from .minkowski.manager import (
-    CoordinateManager,
-    clear_global_coordinate_manager,
-    global_coordinate_manager,
-    set_global_coordinate_manager,
-    set_gpu_allocator,
-    set_sparse_tensor_operation_mode,
-    sparse_tensor_operation_mode,
-)
+from .minkowski.manager import CoordinateManager
 from .minkowski.network import MinkowskiModuleBase, MinkowskiNetwork
 from .minkowski.normalization import MinkowskiBatchNorm, MinkowskiInstanceNorm, MinkowskiSyncBatchNorm
 from .minkowski.ops import (
@@ -110,6 +102,14 @@ from .minkowski.pointwise import (
     MinkowskiThreshold,
 )
 from .minkowski.pooling import MinkowskiAvgPooling, MinkowskiMaxPooling, MinkowskiPoolingTranspose, MinkowskiSumPooling
+from .minkowski.settings import (
+    clear_global_coordinate_manager,
+    global_coordinate_manager,
+    set_global_coordinate_manager,
+    set_gpu_allocator,
+    set_sparse_tensor_operation_mode,
+    sparse_tensor_operation_mode,
+)
 from .minkowski.spmm import spmm
 from .minkowski.tensor import SparseTensor
 
@@ -238,7 +238,7 @@ _keep_stored_names(
         "_conversions": "minkowski.conversions",
         "_engine": "engine.table",
         "_folding": "fusion.folding",
-        "_manager": "minkowski.manager",
+        "_manager": "minkowski.settings",
         "_products": "minkowski.spmm",
         "_quantize": "minkowski.quantize",
     },

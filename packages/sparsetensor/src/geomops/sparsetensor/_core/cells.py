@@ -10,6 +10,7 @@ from torch import Tensor
 from .._runtime.checks import require_count, require_same_device, require_tensor
 from .._runtime.native import native
 from .._runtime.ops import op
+from .._runtime.watchers import constant, eager
 from .groups import as_floating
 from .maps import CoordinateMap
 from .products import sparse_product
@@ -54,7 +55,7 @@ def floor_to_int32(values: Tensor, name: str) -> Tensor:
 
 def cells_at(coordinates: Tensor, stride: Sequence[int]) -> Tensor:
     """``floor(c / t) * t`` for int32 coordinates. At stride 0, that of global pooling, a sample is one cell."""
-    if all(step == 1 for step in stride):
+    if set(stride) <= {1}:
         return coordinates
     steps = torch.tensor([1, *stride], device=coordinates.device)
     return floor_to_int32(coordinates.div(steps.clamp(min=1), rounding_mode="floor") * steps, "a cell")
@@ -77,3 +78,10 @@ def interpolate(
     corners, weights, fits = corners_around(query, stride, features.dtype)
     rows = sites.find(corners).view(weights.shape).where(fits, -1)
     return sparse_product(features, None, rows, weights, rows.shape[0]), rows, weights
+
+
+@eager
+def present_corners(rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From interpolation's ``[M, 2^D]`` rows and weights: the row, query and weight of each corner that is present."""
+    query, corner = (constant(rows, "tfield") >= 0).nonzero().unbind(1)
+    return rows[query, corner].long(), query, weights[query, corner]

@@ -17,32 +17,42 @@ class KernelMap:
     """A kernel that sits on each row of `coarse` and covers rows of `fine`. An ordinary layer goes from `fine` to
     `coarse`, and a transposed one back, so the two share a kernel map. Each form is built when first asked for."""
 
-    __slots__ = ("_back", "_cells", "_counts", "_neighbours", "_offsets", "_tables", "coarse", "fine")
+    __slots__ = ("_back", "_cells", "_counts", "_is_mirrored", "_neighbours", "_offsets", "_table", "coarse", "fine")
 
     def __init__(self, fine: CoordinateMap, coarse: CoordinateMap, offsets: Offsets | None) -> None:
-        """Without `offsets`, it has only `cells`."""
+        """Without `offsets`, it has only `cells` and `pairs`."""
         self.fine, self.coarse, self._offsets = fine, coarse, offsets
+        self._is_mirrored = fine is coarse and offsets is not None and offsets.symmetric  # its own way back
         self._neighbours: Tensor | None = None
-        self._tables: tuple[NeighbourTable, NeighbourTable] | None = None
+        self._table: NeighbourTable | None = None
         self._back: Tensor | None = None
         self._counts: Tensor | None = None
         self._cells: Groups | None = None
 
     def table(self, transposed: bool = False) -> NeighbourTable:
-        """For the convolution engine."""
-        return (self._tables or self._make_tables())[transposed]
+        """For the convolution engine. Call it `outside_tools`."""
+        if self._table is None:
+            order = self.coarse.order
+            self._table = table_of(
+                self._entries(),
+                self.fine.rows,
+                order,
+                input_order=order if self.fine is self.coarse else self.fine.order,
+                mirrored=self._is_mirrored,
+                ordinary=True,
+            )
+        return self._table.reversed() if transposed else self._table
 
     def ahead(self, mean: bool = False) -> PoolingTable:
         """For a channel-wise op from `fine` to `coarse`."""
-        if mean and self._counts is None:
-            self._counts = self._count_neighbours()
-        return PoolingTable(self._entries(), self.coarse.order, self._counts if mean else None)
+        if self._neighbours is None or (mean and self._counts is None):
+            self._find_ahead(mean)
+        return PoolingTable(self._neighbours, self.coarse.order, self._counts if mean else None)
 
     def back(self) -> PoolingTable:
         """For a channel-wise op from `coarse` to `fine`."""
         if self._back is None:
-            opposite = self._taps().opposite
-            self._back = self._entries() if self._is_mirrored() else self.coarse.neighbours_of(self.fine, opposite)
+            self._back = self._find_back()
         return PoolingTable(self._back, self.fine.order)
 
     def cells(self) -> Groups:
@@ -51,39 +61,49 @@ class KernelMap:
             self._cells = self._find_cells()
         return self._cells
 
-    def _taps(self) -> Offsets:
-        assert self._offsets is not None
-        return self._offsets
-
-    def _is_mirrored(self) -> bool:
-        """Whether the table is its own way back."""
-        return self.fine is self.coarse and self._taps().symmetric
+    @outside_tools
+    def pairs(self, transposed: bool) -> dict[int, Tensor]:
+        """For each tap that joins any rows, int32 ``[2, n]``: input rows and output rows. Cells count as tap 0."""
+        if self._offsets is None:
+            cells = self.cells().index
+            fine_rows = (cells >= 0).nonzero()[:, 0]
+            coarse_rows, counts = cells[fine_rows].long(), [len(fine_rows)]
+        else:
+            neighbours, order = self._entries(), self.coarse.order
+            taps, columns = (neighbours >= 0).nonzero(as_tuple=True)
+            fine_rows, counts = neighbours[taps, columns], (neighbours >= 0).sum(1).tolist()
+            coarse_rows = columns if order is None else order[columns]
+        pairs = torch.stack([coarse_rows, fine_rows] if transposed else [fine_rows, coarse_rows]).int()
+        # Contiguous, since projects hand them to kernels of their own.
+        return {tap: part.contiguous() for tap, part in enumerate(pairs.split(counts, dim=1)) if counts[tap]}
 
     def _entries(self) -> Tensor:
         if self._neighbours is None:
-            self._neighbours = self.fine.neighbours_of(self.coarse, self._taps().flat)
+            assert self._offsets is not None
+            self._neighbours = self.fine.neighbours_of(self.coarse, self._offsets.flat)
         return self._neighbours
 
     @outside_tools
-    def _make_tables(self) -> tuple[NeighbourTable, NeighbourTable]:
-        fine, order = self.fine, self.coarse.order
-        table = table_of(self._entries(), fine.rows, order, input_order=fine.order, mirrored=self._is_mirrored())
-        self._tables = table, table.reversed()
-        return self._tables
+    def _find_ahead(self, with_counts: bool) -> None:
+        neighbours, order = self._entries(), self.coarse.order
+        if with_counts:
+            counts = (neighbours >= 0).sum(0, dtype=torch.int32)
+            self._counts = counts if order is None else torch.empty_like(counts).index_copy_(0, order.long(), counts)
+
+    @outside_tools
+    def _find_back(self) -> Tensor:
+        assert self._offsets is not None
+        return self._entries() if self._is_mirrored else self.coarse.neighbours_of(self.fine, self._offsets.opposite)
 
     @outside_tools
     def _find_cells(self) -> Groups:
         return Groups(self.coarse.find(self.fine.coordinates, to_cells=True), self.coarse.rows)
 
-    @outside_tools
-    def _count_neighbours(self) -> Tensor:
-        counts, order = (self._entries() >= 0).sum(0, dtype=torch.int32), self.coarse.order
-        return counts if order is None else torch.empty_like(counts).index_copy_(0, order.long(), counts)
 
+class KernelMapCache(dict[tuple[CoordinateMap, CoordinateMap, str | None], KernelMap]):
+    """The coordinate maps do not refer to it, so reference counting frees them all."""
 
-class KernelMapCache(dict[tuple[CoordinateMap, CoordinateMap, Offsets | None], KernelMap]):
-    """A kernel map for each (fine, coarse, offsets), made on first need. The coordinate maps do not refer to it, so
-    reference counting frees them all."""
-
-    def __missing__(self, key: tuple[CoordinateMap, CoordinateMap, Offsets | None]) -> KernelMap:
-        return self.setdefault(key, KernelMap(*key))
+    def between(self, fine: CoordinateMap, coarse: CoordinateMap, offsets: Offsets | None) -> KernelMap:
+        """The kernel map of these three, which is made on first need."""
+        name = fine, coarse, None if offsets is None else offsets.name
+        return self.get(name) or self.setdefault(name, KernelMap(fine, coarse, offsets))

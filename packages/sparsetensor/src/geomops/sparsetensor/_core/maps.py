@@ -55,7 +55,11 @@ class Index(NamedTuple):
 
 class CoordinateMap:
     """`ancestors` are the inserted maps that this one descends from: none, if it was inserted itself. They are always
-    older maps, so there is no cycle. Without an `index`, one is built for the first search."""
+    older maps, so there is no cycle. Without an `index`, one is built for the first search.
+
+    `inserted`, `strided`, `expanded` and `neighbours_of` make what their callers keep, so those must be
+    `outside_tools`. A layer's first call uses several of them, and steps outside only once.
+    """
 
     def __init__(
         self,
@@ -65,16 +69,15 @@ class CoordinateMap:
         index: Index | None = None,
     ) -> None:
         self.coordinates, self.stride, self.rows = coordinates, stride, coordinates.shape[0]
-        self.ancestors: tuple[CoordinateMap, ...] = tuple(
-            {ancestor: None for parent in parents for ancestor in parent.ancestors or (parent,)}
-        )
+        self.ancestors: tuple[CoordinateMap, ...] = ()
+        for parent in parents:
+            self.ancestors = tuple(dict.fromkeys(self.ancestors + (parent.ancestors or (parent,))))
         self.cache: dict[Any, Any] = {}
         self._index = index
         self._batch_indices: Tensor | None = None
         self._samples: Samples | None = None
 
     @classmethod
-    @outside_tools
     def inserted(
         cls, coordinates: Tensor, stride: tuple[int, ...], parents: Iterable[CoordinateMap], any_batch: bool = False
     ) -> tuple[CoordinateMap, Tensor | None, Tensor | None]:
@@ -85,13 +88,11 @@ class CoordinateMap:
         )
         return cls(distinct, stride, parents, Index(slots, bricks, order)), unique_index, inverse
 
-    @outside_tools
     def strided(self, stride: tuple[int, ...]) -> CoordinateMap:
         """The map of the rows rounded down to multiples of `stride`."""
         coordinates, slots, bricks = map_ops.stride_coordinates(self.coordinates, stride)
         return CoordinateMap(coordinates, stride, (self,), Index(slots, bricks, None))
 
-    @outside_tools
     def expanded(self, stride: tuple[int, ...], offsets: Sequence[int], on_grid: bool) -> CoordinateMap:
         """The map of every row plus every offset or, if `on_grid`, of the sums that are multiples of `stride`."""
         coordinates, slots, bricks = map_ops.expand_coordinates(self.coordinates, stride, offsets, on_grid)
@@ -100,16 +101,16 @@ class CoordinateMap:
     @property
     def order(self) -> Tensor | None:
         """The rows in spatial order, as int32, or None if they are in it already."""
-        return self._indexed().order
+        return (self._index or self._build_index()).order
 
     def find(self, queries: Tensor, to_cells: bool = False) -> Tensor:
         """The int32 row equal to each query, or -1. `to_cells` first rounds the queries down to this map's stride."""
-        return map_ops.find_rows(*self._indexed(), self.stride, queries, to_cells)
+        return map_ops.find_rows(*(self._index or self._build_index()), self.stride, queries, to_cells)
 
-    @outside_tools
     def neighbours_of(self, centres: CoordinateMap, offsets: Sequence[int]) -> Tensor:
         """int32 [taps, centres]: this map's row at each offset from each of the centres, in their `order`, or -1."""
-        return map_ops.find_neighbours(*self._indexed(), self.stride, centres.coordinates, centres.order, offsets)
+        index, order = self._index or self._build_index(), (centres._index or centres._build_index()).order
+        return map_ops.find_neighbours(*index, self.stride, centres.coordinates, order, offsets)
 
     @property
     def batch_indices(self) -> Tensor:
@@ -120,9 +121,6 @@ class CoordinateMap:
     def samples(self) -> Samples:
         """The rows of each batch index, from 0 to the largest of `batch_indices`."""
         return self._find_samples() if self._samples is None else self._samples
-
-    def _indexed(self) -> Index:
-        return self._index or self._build_index()
 
     @outside_tools
     def _build_index(self) -> Index:

@@ -12,21 +12,15 @@ _MAX_OFFSET = 2**32  # from any int32 coordinate, this leads out of int32
 
 
 class Offsets:
-    """Two are equal if their taps are. The hash is worked out once, since every search of a cache needs it."""
+    """Two have the same `name` if they have the same taps. Unlike a tuple, a string remembers its hash."""
 
-    __slots__ = ("_hash", "flat", "opposite", "symmetric")
+    __slots__ = ("flat", "name", "opposite", "symmetric")
 
     def __init__(self, taps: Sequence[Sequence[int]]) -> None:
         self.flat = tuple(itertools.chain(*taps))  # [taps, axes]
         self.opposite = tuple(-offset for tap in taps[::-1] for offset in tap)  # negated, and last tap first
         self.symmetric = self.flat == self.opposite
-        self._hash = hash(self.flat)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Offsets) and self.flat == other.flat
+        self.name = repr(self.flat)
 
 
 def require_taps(taps: int, kernel_size: Sequence[int]) -> None:

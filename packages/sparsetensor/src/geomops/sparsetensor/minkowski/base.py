@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import copy
-import numbers
 import operator
-from collections.abc import Callable
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from .._core.groups import Groups
-from .._core.maps import Samples, cached
+from .._core.maps import Samples
 from .._runtime.storage import require_format
 from .._runtime.watchers import eager, outside_inference_mode, outside_tools
 from .enums import SparseTensorQuantizationMode
@@ -20,13 +17,13 @@ from .errors import AssertedTypeError, AssertedValueError, require_same_device, 
 from .keys import CoordinateMapKey
 from .left_out import retired_attribute
 from .manager import CoordinateManager
+from .operators import Operator, binary, in_place, plain_operand, reflected
 
 _FORMAT = 1
 MANAGERS_DIFFER = "the tensors have different coordinate managers: build one with the other's coordinate_manager"
 _NOT_ATTRIBUTES = {"_features", "_key", "_manager", "_coordinates", "_points"}  # saved by other names, or not at all
 
 Kind = TypeVar("Kind", bound="TensorBase")
-Operator = Callable[[Any, Any], Any]
 
 
 class Sites(Protocol):
@@ -62,31 +59,7 @@ class TensorBase:
         return other
 
     def _sites(self) -> Sites:
-        return self._manager._map(self._key)
-
-    def _origin(self) -> CoordinateMapKey:
-        """The key of the map that has a row for each sample."""
-        return self._manager._origin(self._key)
-
-    def _batch_column(self) -> Tensor:
-        return self._sites().coordinates[:, 0]
-
-    @eager
-    def _samples(self, pooled: CoordinateMapKey | None = None) -> tuple[CoordinateMapKey, Groups]:
-        """The rows, grouped by their sample's row in a map that global pooling made: by default, their own."""
-        cache = self._sites().cache
-        key = cached(cache, "origin", self._origin) if pooled is None else pooled
-
-        def find() -> Groups:
-            origins, batch = self._manager._map(key), self._batch_column()
-            queries = batch.new_zeros(batch.shape[0], 1 + self.D)
-            queries[:, 0] = batch
-            index = origins.find(queries)
-            if pooled is not None and (index < 0).any():
-                raise AssertedValueError(f"the pooled tensor has no row for sample {batch[index < 0][0].item()}")
-            return Groups(index, origins.rows)
-
-        return key, cached(cache, ("samples", key), find)
+        return self._manager._maps[self._key]
 
     @property
     def features(self) -> Tensor:
@@ -283,74 +256,20 @@ class TensorBase:
     def _operand(self, other: Any) -> Any:
         """What to combine with the features, or None if `other` is not something that we know."""
         if isinstance(other, TensorBase):
-            self._require_same_sites(other)
+            if other._key is not self._key or other._manager is not self._manager or other._KIND is not self._KIND:
+                self._require_same_sites(other)
             other = other._features
-        elif not isinstance(other, Tensor):
-            return other if isinstance(other, numbers.Number) else None
-        if other.shape != self._features.shape:
-            rows, channels = self._features.shape
-            other_rows, other_channels = (1, 1, *other.shape)[-2:]
-            if other.dim() > 2 or other_rows not in (1, rows) or not broadcasts(channels, other_channels):
-                raise AssertedValueError(
-                    f"cannot broadcast shape {list(other.shape)} against features of {[rows, channels]}"
-                )
-        return other
+        return plain_operand(self._features, other)
 
     def _combine(self: Kind, op: Operator, other: Any) -> Kind:
         operand = self._operand(other)
         return NotImplemented if operand is None else self._like(op(self._features, operand))
 
-    def _combine_reflected(self: Kind, op: Operator, other: Any) -> Kind:
-        operand = self._operand(other)
-        return NotImplemented if operand is None else self._like(op(operand, self._features))
-
-    def _combine_in_place(self: Kind, op: Operator, other: Any) -> Kind:
-        operand = self._operand(other)
-        if operand is None:
-            return NotImplemented
-        if self._features.shape[1] == 1 and isinstance(operand, Tensor) and operand.shape[-1:] not in ((), (1,)):
-            raise AssertedValueError(f"cannot write {operand.shape[-1]} channels into features that have 1")
-        op(self._features, operand)
-        return self
-
-    def __add__(self: Kind, other: Any) -> Kind:
-        return self._combine(operator.add, other)
-
-    def __sub__(self: Kind, other: Any) -> Kind:
-        return self._combine(operator.sub, other)
-
-    def __mul__(self: Kind, other: Any) -> Kind:
-        return self._combine(operator.mul, other)
-
-    def __truediv__(self: Kind, other: Any) -> Kind:
-        return self._combine(operator.truediv, other)
-
-    def __pow__(self: Kind, other: Any) -> Kind:
-        return self._combine(operator.pow, other)
-
-    def __radd__(self: Kind, other: Any) -> Kind:
-        return self._combine_reflected(operator.add, other)
-
-    def __rsub__(self: Kind, other: Any) -> Kind:
-        return self._combine_reflected(operator.sub, other)
-
-    def __rmul__(self: Kind, other: Any) -> Kind:
-        return self._combine_reflected(operator.mul, other)
-
-    def __rtruediv__(self: Kind, other: Any) -> Kind:
-        return self._combine_reflected(operator.truediv, other)
-
-    def __rpow__(self: Kind, other: Any) -> Kind:
-        return self._combine_reflected(operator.pow, other)
-
-    def __iadd__(self: Kind, other: Any) -> Kind:
-        return self._combine_in_place(operator.iadd, other)
-
-    def __isub__(self: Kind, other: Any) -> Kind:
-        return self._combine_in_place(operator.isub, other)
-
-    def __imul__(self: Kind, other: Any) -> Kind:
-        return self._combine_in_place(operator.imul, other)
+    __add__, __radd__, __iadd__ = binary(operator.add), reflected(operator.add), in_place(operator.iadd)
+    __sub__, __rsub__, __isub__ = binary(operator.sub), reflected(operator.sub), in_place(operator.isub)
+    __mul__, __rmul__, __imul__ = binary(operator.mul), reflected(operator.mul), in_place(operator.imul)
+    __truediv__, __rtruediv__ = binary(operator.truediv), reflected(operator.truediv)
+    __pow__, __rpow__ = binary(operator.pow), reflected(operator.pow)
 
     def __neg__(self: Kind) -> Kind:
         return self._like(-self._features)
@@ -413,10 +332,6 @@ def _moved(value: Any, device: torch.device) -> Any:
     if type(value) is dict:
         return {name: _moved(each, device) for name, each in value.items()}
     return value.to(device) if isinstance(value, Tensor) else value
-
-
-def broadcasts(channels: int, other_channels: int) -> bool:
-    return channels == other_channels or 1 in (channels, other_channels)
 
 
 def require_tensor_or_field(value: object, name: str = "input") -> None:

@@ -4,34 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from .._runtime.checks import require_count
+from .._runtime.checks import MAX_COUNT, require_count
 from .base import Sites
-from .enums import SparseTensorOperationMode
+from .coordinates import order_advice
 from .errors import BATCH_COLUMN_ADVICE, AssertedRuntimeError, AssertedTypeError, AssertedValueError, require_tensor
 from .keys import CoordinateMapKey
-from .manager import (
-    CoordinateManager,
-    global_coordinate_manager,
-    set_global_coordinate_manager,
-    sparse_tensor_operation_mode,
-)
+from .manager import CoordinateManager
+from .settings import require_manager
 
 
 def checked_features(features: Tensor, device: Any) -> Tensor:
     if not isinstance(features, Tensor) or features.dim() != 2:
         require_tensor(features, "features")
         raise AssertedValueError(f"features has shape {list(features.shape)}, expected [N, C]")
-    require_count(features.shape[0], "rows of features")
+    if type(rows := features.shape[0]) is int and rows > MAX_COUNT:
+        require_count(rows, "rows of features")
     return features if device is None else features.to(device)
-
-
-def order_advice(features: Tensor, coordinates: Tensor) -> str:
-    """For a message, if the two look swapped."""
-    swapped = coordinates.is_floating_point() and features.dtype in (torch.int32, torch.int64)
-    return ". The features are integers: are the two swapped? Features come first" if swapped else ""
 
 
 def checked_coordinates(coordinates: Tensor, key: object, features: Tensor, device: Any) -> Tensor:
@@ -56,38 +46,14 @@ def checked_coordinates(coordinates: Tensor, key: object, features: Tensor, devi
     return coordinates
 
 
-def manager_for(coordinates: Tensor, manager: Any, allocator_type: Any, algorithm: Any) -> CoordinateManager:
-    """The manager to insert `coordinates` in: the given one, the global one, or a new one."""
-    dimension = int(coordinates.shape[1]) - 1
-    if manager is None:
-        shared = sparse_tensor_operation_mode() is SparseTensorOperationMode.SHARE_COORDINATE_MANAGER
-        manager = global_coordinate_manager() if shared else None
-        if manager is None:
-            manager = CoordinateManager(dimension, allocator_type=allocator_type, minkowski_algorithm=algorithm)
-            if shared:
-                set_global_coordinate_manager(manager)
-            return manager
-    _require_manager(manager)
-    if dimension != manager.D:
-        raise AssertedValueError(
-            f"coordinates has {dimension} axes after the batch index, expected its manager's {manager.D}"
-            + (f". {BATCH_COLUMN_ADVICE}" if dimension == manager.D - 1 else "")
-        )
-    return manager
-
-
 def checked_key(key: Any, manager: Any) -> tuple[CoordinateMapKey, CoordinateManager]:
     if key is None or manager is None:
         raise AssertedValueError("expected either coordinates, or a key together with its coordinate_manager")
     if not isinstance(key, CoordinateMapKey):
         raise AssertedTypeError(f"the key is a {type(key).__name__}, expected a CoordinateMapKey")
-    _require_manager(manager)
-    return key, manager
-
-
-def _require_manager(manager: object) -> None:
     if not isinstance(manager, CoordinateManager):
-        raise AssertedTypeError(f"coordinate_manager is a {type(manager).__name__}, expected a CoordinateManager")
+        require_manager(manager)
+    return key, manager
 
 
 def require_row_each(features: Tensor, sites: Sites) -> None:
@@ -101,7 +67,7 @@ def require_row_each(features: Tensor, sites: Sites) -> None:
         )
 
 
-def with_requires_grad(features: Tensor, requires_grad: bool | None) -> Tensor:
-    if requires_grad is None or requires_grad == features.requires_grad:
+def with_requires_grad(features: Tensor, requires_grad: bool) -> Tensor:
+    if requires_grad == features.requires_grad:
         return features
     return features.requires_grad_(requires_grad) if features.is_leaf else features.detach()

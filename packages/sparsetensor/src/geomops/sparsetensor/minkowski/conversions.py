@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.cells import present_corners
 from .._runtime.checks import plain_integer, require_count, require_integer
 from .._runtime.watchers import constant, eager, outside_tools
 from .base import TensorBase, require_tensor_or_field
 from .errors import AssertedTypeError, AssertedValueError, require_tensor
 from .field import TensorField
-from .manager import present_corners
 from .network import MinkowskiModuleBase
 from .tensor import SparseTensor, require_sparse_tensor
 

@@ -10,12 +10,14 @@ from torch import Tensor, nn
 
 from .._core.arguments import PerAxis, checked_channels
 from .._core.convolution import Convolution, convolve
+from .._core.kernel_maps import KernelMapCache
+from .._core.maps import CoordinateMap
 from .._runtime.checks import AUTOCAST
 from .._runtime.watchers import eager
-from ..engine.table import convolve_over
+from ..engine.table import NeighbourTable, convolve_over
 from .enums import ConvolutionMode
 from .errors import AssertedRuntimeError, AssertedValueError
-from .kernel import KernelGenerator
+from .kernel import KernelGenerator, offsets_of
 from .keys import CoordinateMapKey
 from .left_out import keywords
 from .sliding import SlidingLayer, Target
@@ -122,8 +124,8 @@ class MinkowskiConvolutionBase(WeightedLayer):
         kernel = self.kernel if kernel is None else kernel
         if features.shape[1] != self.in_channels or features.is_cuda is not kernel.is_cuda:
             self._checked_features(input)
-        key, kernel_map = self._route(input, coordinates)
-        table, weight = kernel_map.table(self.is_transpose), kernel[None] if kernel.dim() == 2 else kernel
+        key, table = self._route(input, coordinates)
+        weight = kernel[None] if kernel.dim() == 2 else kernel
         try:
             out = convolve_over(table, features, weight, self.bias, self.in_channels, self.out_channels)
         except ValueError:
@@ -131,14 +133,18 @@ class MinkowskiConvolutionBase(WeightedLayer):
             raise
         return SparseTensor._on(out, key, input._manager)
 
+    def _way(self, kernel_maps: KernelMapCache, fine: CoordinateMap, coarse: CoordinateMap) -> NeighbourTable:
+        offsets = offsets_of(self.kernel_generator._region, fine.stride)
+        return kernel_maps.between(fine, coarse, offsets).table(self.is_transpose)
+
     def _placed(
         self, input: SparseTensor, coordinates: Target, kernel: Tensor, bias: Tensor | None
     ) -> tuple[CoordinateMapKey, Convolution]:
         """The output's key, and the arithmetic that leads there."""
         if self._is_product:
             return input._key, Convolution(kernel, bias, None, self.in_channels, self.out_channels)
-        key, kernel_map = self._route(input, coordinates)
-        kernel, table = kernel[None] if kernel.dim() == 2 else kernel, kernel_map.table(self.is_transpose)
+        key, table = self._route(input, coordinates)
+        kernel = kernel[None] if kernel.dim() == 2 else kernel
         return key, Convolution(kernel, bias, table, self.in_channels, self.out_channels)
 
     @property

@@ -4,7 +4,7 @@ is an `AssertionError` as well as the type that describes it."""
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from .._core import arguments
 from .._runtime import checks
@@ -41,10 +41,23 @@ def _asserting(check: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
     return call
 
 
-checked_dimension = _asserting(arguments.checked_dimension)
-per_axis = _asserting(arguments.per_axis)
+_checked_dimension = _asserting(arguments.checked_dimension)
+_per_axis = _asserting(arguments.per_axis)
 require_dtype = _asserting(checks.require_dtype)
 require_same_device = _asserting(checks.require_same_device)
 require_tensor = _asserting(checks.require_tensor)
 
 BATCH_COLUMN_ADVICE = "Is the batch column missing? It comes first, and utils.batched_coordinates adds it"
+
+
+def checked_dimension(dimension: Any, name: str = "dimension") -> int:
+    if type(dimension) is int and 1 <= dimension <= arguments.MAX_DIMENSION:  # every new tensor comes here
+        return dimension
+    return _checked_dimension(dimension, name)
+
+
+def per_axis(value: Any, dimension: int, name: str, least: int = 1) -> tuple[int, ...]:
+    """`value` for each of `dimension` axes."""
+    if type(value) is int and least <= value <= arguments.INT32_MAX:  # and here
+        return (value,) * dimension
+    return _per_axis(value, dimension, name, least)

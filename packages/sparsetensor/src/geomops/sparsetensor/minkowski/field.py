@@ -23,6 +23,7 @@ from .left_out import keywords
 from .manager import CoordinateManager
 from .merging import copy_distinct, merge, merging_mode
 from .points import Points
+from .settings import manager_for
 
 
 @outside_tools
@@ -95,14 +96,13 @@ class TensorField(TensorBase):
             construction.require_row_each(features, self._points)
         else:
             coordinates = construction.checked_coordinates(coordinates, coordinate_field_map_key, features, device)
-            stride = per_axis(tensor_stride, int(coordinates.shape[1]) - 1, "tensor_stride", least=0)
-            self._manager = construction.manager_for(
-                coordinates, coordinate_manager, allocator_type, minkowski_algorithm
-            )
+            dimension = int(coordinates.shape[1]) - 1
+            stride = per_axis(tensor_stride, dimension, "tensor_stride", least=0)
+            self._manager = manager_for(dimension, coordinate_manager, minkowski_algorithm)
             self._points = Points(constant(coordinates, "coordinates"))
             self._key = self._manager._add_field(self._points, stride)
             features = features.clone()
-        self._features = construction.with_requires_grad(features, requires_grad)
+        self._features = features if requires_grad is None else construction.with_requires_grad(features, requires_grad)
 
     @staticmethod
     def _of_rows(x: tensor.SparseTensor) -> TensorField:
@@ -124,12 +124,6 @@ class TensorField(TensorBase):
     def _sites(self) -> Points:
         return self._points
 
-    def _origin(self) -> CoordinateMapKey:
-        return self._manager._origin_of(self._points.batch)
-
-    def _batch_column(self) -> Tensor:
-        return self._points.batch
-
     @property
     def coordinate_field_map_key(self) -> CoordinateMapKey:
         """The name of the points in their manager."""
@@ -140,7 +134,7 @@ class TensorField(TensorBase):
         """The points, grouped by their rows in a map that has a cell for each."""
 
         def find() -> Groups:
-            groups = self._points.groups_in(self._manager._map(key))
+            groups = self._points.groups_in(self._manager._maps[key])
             missing = int((groups.index < 0).sum())
             if missing:
                 raise AssertedValueError(f"{missing} points of the field lie in no cell of the map {key}")
@@ -150,7 +144,8 @@ class TensorField(TensorBase):
 
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> Tensor:
         """int64 ``[N]``: each point's row in a map, that of the cell that holds it at the map's stride."""
-        return self._cells_in(sparse_tensor_map_key).index.to(torch.int64, copy=True)
+        key = self._manager._get_coordinate_map_key(sparse_tensor_map_key)
+        return self._cells_in(key).index.to(torch.int64, copy=True)
 
     def _new_map(
         self, name: str, coordinates: Tensor, stride: tuple[int, ...]
@@ -160,7 +155,7 @@ class TensorField(TensorBase):
         earlier = self._points.cache.setdefault((name, stride), [])
         if len(earlier) == 1 and running_backward_pass() >= 0:
             return earlier[0]
-        made = self._manager._insert(coordinates, stride)
+        made = self._manager._maps.insert(coordinates, stride)
         earlier.append(made)
         return made
 
@@ -182,15 +177,15 @@ class TensorField(TensorBase):
         mode = merging_mode(self.quantization_mode if quantization_mode is None else quantization_mode)
         if coordinate_map_key is not None:
             key, manager = construction.checked_key(coordinate_map_key, self._manager)
-            groups = self._points.groups_in(manager._map(key))
+            groups = self._points.groups_in(manager._maps[key])
             self._points.maps.setdefault(key, False)
             return tensor.SparseTensor._on(merge(self._features, mode, groups), key, manager)
-        stride = per_axis(tensor_stride, self.D, "tensor_stride")
+        stride = per_axis(tensor_stride, self._manager.D, "tensor_stride")
         key, first_rows, inverse = self._new_map("cells", self._points.cells(stride), stride)
         self._points.maps[key] = True
         if first_rows is None or inverse is None:
             return tensor.SparseTensor._on(copy_distinct(self._features, mode), key, self._manager)
-        groups = self._points.cache[key] = Groups(inverse, len(first_rows))
+        groups = self._points.cache[key] = Groups(inverse, first_rows.shape[0])
         return tensor.SparseTensor._on(merge(self._features, mode, groups, first_rows), key, self._manager)
 
     @eager
@@ -198,7 +193,7 @@ class TensorField(TensorBase):
         """Spreads each point's features over the ``2^D`` corners of its cell at stride 1: interpolation's transpose."""
         features = as_floating(self._features)
         key, rows, weights = self._corners(features.dtype)
-        features = sparse_product(features, rows, None, weights, self._manager._map(key).rows)
+        features = sparse_product(features, rows, None, weights, self._manager._maps[key].rows)
         return tensor.SparseTensor._on(features, key, self._manager)
 
     @outside_tools

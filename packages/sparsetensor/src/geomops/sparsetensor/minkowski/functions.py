@@ -10,12 +10,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .._core.cells import present_corners
 from .._core.groups import Groups
 from .._runtime.checks import FLOATING, plain_integer, require_count
 from .._runtime.watchers import constant, eager
 from .errors import AssertedValueError, require_dtype, require_same_device
 from .keys import CoordinateMapKey
-from .manager import CoordinateManager, present_corners
+from .manager import CoordinateManager
 from .spmm import INDICES, averaging_weights, spmm
 from .tensor import SparseTensor
 

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from .._runtime.watchers import eager
-from .base import Kind, TensorBase, broadcasts, require_tensor_or_field
+from .base import Kind, TensorBase, require_tensor_or_field
 from .enums import BroadcastMode, PoolingMode
 from .errors import AssertedValueError
 from .keys import CoordinateMapKey
 from .left_out import keywords
 from .network import MinkowskiModuleBase
+from .operators import broadcasts
+from .samples import group_by_sample, origin_of
 from .sliding import Target, key_for_output
 from .tensor import SparseTensor, require_sparse_tensor
 
@@ -28,7 +30,7 @@ def _reduction(mode: PoolingMode) -> str | None:
 def _pooled_key(input: TensorBase, coordinates: Target) -> CoordinateMapKey:
     key = key_for_output(input, coordinates, 0)
     if not key.is_key_set():
-        key.set_key(*input._origin().get_key())
+        key.set_key(*origin_of(input).get_key())
     if any(key.get_tensor_stride()):
         raise AssertedValueError(f"coordinates has the key {key}, expected that of a result of global pooling")
     return key
@@ -67,7 +69,7 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
         """Features ``[N, C]`` to ``[samples, C]``, by ascending batch index, with tensor stride 0. `coordinates`
         chooses other rows: an earlier result of global pooling, its key, or int32 rows ``(b, 0, ...)`` to insert."""
         require_tensor_or_field(input)
-        key, samples = input._samples(None if coordinates is None else _pooled_key(input, coordinates))
+        key, samples = group_by_sample(input, None if coordinates is None else _pooled_key(input, coordinates))
         reduce = getattr(samples, _reduction(self.pooling_mode) or "")
         return SparseTensor._on(reduce(input._features), key, input._manager)
 
@@ -108,7 +110,7 @@ class _Broadcast(MinkowskiModuleBase):
             raise AssertedValueError(
                 f"input_glob has {input_glob.shape[1]} channels, expected input's {input.shape[1]}"
             )
-        _, samples = input._samples(input_glob._key)
+        _, samples = group_by_sample(input, input_glob._key)
         return input._like(self._combine(input._features, samples.gather(input_glob._features)))
 
     def _combine(self, own: Tensor, pooled: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from .._core.norm import batch_norm
 from .._core.sync_norm import SynchronisedBatchNorm
 from .base import Kind, require_channels, require_tensor_or_field
 from .network import MinkowskiModuleBase
+from .samples import group_by_sample
 
 
 class MinkowskiBatchNorm(nn.Module):
@@ -142,7 +143,7 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
 
     def forward(self, input: Kind) -> Kind:
         require_channels(input, self.num_features)
-        _, samples = input._samples()
+        _, samples = group_by_sample(input)
         features = as_floating(input._features)
         wide = features.to(torch.promote_types(features.dtype, torch.float32))
         centred = wide - samples.gather(samples.mean(wide))

@@ -29,10 +29,14 @@ def _listed(arguments: tuple[Item | Sequence[Item], ...]) -> Sequence[Item]:
 
 def _on_one_key(arguments: tuple[Kind | Sequence[Kind], ...]) -> tuple[Kind, list[Tensor]]:
     inputs = _listed(arguments)
+    first, features = inputs[0], []
+    require_tensor_or_field(first, "an input")
     for each in inputs:
-        require_tensor_or_field(each, "an input")
-        inputs[0]._require_same_sites(each)
-    return inputs[0], [each._features for each in inputs]
+        if type(each) is not type(first) or each._key is not first._key or each._manager is not first._manager:
+            require_tensor_or_field(each, "an input")
+            first._require_same_sites(each)
+        features.append(each._features)
+    return first, features
 
 
 def _require_equal_channels(features: list[Tensor]) -> None:
@@ -143,8 +147,8 @@ class MinkowskiUnion(MinkowskiModuleBase):
             tensors[0]._require_same_manager(each)
         manager, features = tensors[0]._manager, [each._features for each in tensors]
         _require_equal_channels(features)
-        key, rows = manager._union([each._key for each in tensors])
-        groups = Groups(rows, manager._map(key).rows)
+        key, rows = manager._maps.union([each._key for each in tensors])
+        groups = Groups(rows, manager._maps[key].rows)
         return SparseTensor._on(groups.sum(torch.cat(features)), key, manager)
 
 
@@ -173,5 +177,5 @@ class MinkowskiPruning(MinkowskiModuleBase):
         if mask.numel() != len(input) or mask.shape[1:] not in ((), (1,)):
             raise AssertedValueError(f"mask has shape {list(mask.shape)}, expected [{len(input)}]")
         rows = _kept_rows(constant(mask, "mask"), input.device)
-        key = input._manager._subset(input._key, rows)
+        key = input._manager._maps.subset(input._key, rows)
         return SparseTensor._on(input._features.index_select(0, rows), key, input._manager)

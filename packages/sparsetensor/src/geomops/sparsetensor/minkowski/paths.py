@@ -8,7 +8,7 @@ from importlib.util import module_from_spec
 from typing import Any
 
 from .._core.arguments import PerAxis
-from . import base, convolution, enums, global_pooling, init, manager, pointwise, quantize, sliding, spmm, tensor
+from . import base, convolution, enums, global_pooling, init, pointwise, quantize, settings, sliding, spmm, tensor
 from .left_out import explain_missing
 
 _TENSOR_MODES = (
@@ -33,7 +33,7 @@ _FILES: dict[str, tuple[str, dict[str, Any]]] = {
     "MinkowskiCoordinateManager": (
         "CoordinateManager CoordinateMapKey CoordinateMapType GPUMemoryAllocatorType MinkowskiAlgorithm "
         "set_gpu_allocator",
-        {"set_coordinate_map_type": manager.set_coordinate_map_type},
+        {"set_coordinate_map_type": settings.set_coordinate_map_type},
     ),
     "MinkowskiDepthwiseConvolution": ("MinkowskiDepthwiseConvolution", {}),
     "MinkowskiInterpolation": ("MinkowskiInterpolation MinkowskiInterpolationFunction", {}),

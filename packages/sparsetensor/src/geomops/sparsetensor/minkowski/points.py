@@ -24,19 +24,19 @@ class Points:
         self.exact = exact = given.detach().clone()
         self.rows = exact.shape[0]
         self.coordinates = exact if exact.dtype == torch.float64 else exact.float()
+        self._unit_cells: Tensor | None = None
         self.cache: dict[Any, Any] = {}
         # The maps that the points have been put in, and whether each was made from them.
         self.maps: dict[CoordinateMapKey, bool] = {}
 
     @outside_tools
     def cells(self, stride: Sequence[int]) -> Tensor:
-        return cells_at(cached(self.cache, "cells", self._unit_cells), stride)
-
-    def _unit_cells(self) -> Tensor:
-        points = self.exact
-        if points.is_floating_point():  # a batch index that is slightly off is still that sample's
-            points = torch.cat([points[:, :1].round(), points[:, 1:]], 1)
-        return floor_to_int32(points, "coordinates")
+        if self._unit_cells is None:
+            points = self.exact
+            if points.is_floating_point():  # a batch index that is slightly off is still that sample's
+                points = torch.cat([points[:, :1].round(), points[:, 1:]], 1)
+            self._unit_cells = floor_to_int32(points, "coordinates")
+        return cells_at(self._unit_cells, stride)
 
     @outside_tools
     def groups_in(self, sites: CoordinateMap) -> Groups:

@@ -7,6 +7,8 @@ the window is instead the cell of the inputs that round down to the output, what
 from __future__ import annotations
 
 from .._core.arguments import PerAxis
+from .._core.kernel_maps import KernelMap, KernelMapCache
+from .._core.maps import CoordinateMap
 from .._core.pooling import Reduction, pool, unpool
 from .._runtime.checks import FLOATING
 from .._runtime.watchers import eager
@@ -62,14 +64,16 @@ class MinkowskiPoolingBase(SlidingLayer):
         features, (key, kernel_map) = input._features, self._route(input, coordinates)
         require_row_each(features, kernel_map.coarse if self.is_transpose else kernel_map.fine)
         how = _REDUCTIONS[self.pooling_mode]
-        if not self._has_taps():
+        if self.kernel_generator._pools_cells():
             out = getattr(kernel_map.cells(), "gather" if self.is_transpose else how)(features)
         else:
             out = unpool(features, kernel_map) if self.is_transpose else pool(features, kernel_map, how)
         return SparseTensor._on(out, key, input._manager)
 
-    def _has_taps(self) -> bool:
-        return not self.kernel_generator._pools_cells()
+    def _way(self, kernel_maps: KernelMapCache, fine: CoordinateMap, coarse: CoordinateMap) -> KernelMap:
+        if self.kernel_generator._pools_cells():
+            return kernel_maps.between(fine, coarse, None)
+        return super()._way(kernel_maps, fine, coarse)
 
 
 class _Pooling(MinkowskiPoolingBase):

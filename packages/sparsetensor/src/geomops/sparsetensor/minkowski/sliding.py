@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from torch import Tensor
 
 from .._core.arguments import PerAxis
-from .._core.kernel_maps import KernelMap
+from .._core.kernel_maps import KernelMapCache
+from .._core.maps import CoordinateMap
 from .._runtime.watchers import outside_tools
 from .base import TensorBase
+from .coordinates import as_coordinates, coarser, finer, require_columns
 from .errors import BATCH_COLUMN_ADVICE, AssertedTypeError, AssertedValueError, per_axis
 from .kernel import KernelGenerator, offsets_of
 from .keys import CoordinateMapKey
-from .manager import CoordinateManager, as_coordinates, coarser, finer, require_columns
 from .network import MinkowskiModuleBase
+from .store import MapStore
 from .tensor import SparseTensor, require_sparse_tensor
 
 Target = CoordinateMapKey | SparseTensor | Tensor | None
-Route = tuple[CoordinateMapKey, KernelMap]
+Route = tuple[CoordinateMapKey, Any]  # the output's key, and what `SlidingLayer._way` gives
 
 
 class SlidingLayer(MinkowskiModuleBase):
@@ -66,10 +70,10 @@ class SlidingLayer(MinkowskiModuleBase):
             )
 
     def _route(self, input: SparseTensor, target: Target) -> Route:
-        """The output's key, and the kernel map between it and the input."""
+        """The output's key, and the way to it from the input."""
         if target is not None or self.expand_coordinates:
             return self._find_route(input, as_coordinates(target) if isinstance(target, Tensor) else target)
-        # A key's own hash would be a Python call. Whether a layer has taps follows from its class and its kernel.
+        # A key's own hash would be a Python call. A layer's way follows from its class and its kernel.
         key, routes = input._key, input._manager._routes
         name = key._stride, key._id, self.kernel_generator._name, self.is_transpose, type(self)
         route = routes.get(name)
@@ -79,33 +83,40 @@ class SlidingLayer(MinkowskiModuleBase):
 
     @outside_tools
     def _find_route(self, input: SparseTensor, target: Target) -> Route:
-        manager = input._manager
-        key = self._output_key(manager, input._key) if target is None else self._target_key(input, target)
-        fine, coarse = map(manager._map, (key, input._key) if self.is_transpose else (input._key, key))
-        offsets = offsets_of(self.kernel_generator._region, fine.stride) if self._has_taps() else None
-        return key, manager._kernel_maps[fine, coarse, offsets]
+        maps = input._manager._maps
+        source = maps[input._key]
+        key, result = self._output(maps, input._key, source) if target is None else self._target(input, target)
+        fine, coarse = (result, source) if self.is_transpose else (source, result)
+        return key, self._way(input._manager._kernel_maps, fine, coarse)
 
-    def _has_taps(self) -> bool:
-        return True
+    def _way(self, kernel_maps: KernelMapCache, fine: CoordinateMap, coarse: CoordinateMap) -> Any:
+        """The kernel map between these two, in the form that the layer reads."""
+        return kernel_maps.between(fine, coarse, offsets_of(self.kernel_generator._region, fine.stride))
 
-    def _output_stride(self, key: CoordinateMapKey) -> tuple[int, ...]:
-        return (finer if self.is_transpose else coarser)(key._stride, self.kernel_generator._stride)
-
-    def _output_key(self, manager: CoordinateManager, key: CoordinateMapKey) -> CoordinateMapKey:
+    def _output(
+        self, maps: MapStore, key: CoordinateMapKey, source: CoordinateMap
+    ) -> tuple[CoordinateMapKey, CoordinateMap]:
+        """The output's key and map, from the input's."""
+        factors = self.kernel_generator._stride
         if not self.is_transpose and not self.expand_coordinates:
-            return manager._strided(key, self.kernel_generator._stride)
-        stride = self._output_stride(key)
-        first = CoordinateMapKey._of(stride, "")
-        if not self.expand_coordinates and first in manager._maps:
-            return first
+            if max(factors) == 1:
+                return key, source
+            strided = CoordinateMapKey._of(coarser(key._stride, factors), key._id)
+            return strided, maps.rounded(source, strided)
+        stride = (finer if self.is_transpose else coarser)(key._stride, factors)
+        if not self.expand_coordinates and (found := maps.get(first := CoordinateMapKey._of(stride, ""))):
+            return first, found
         offsets = offsets_of(self.kernel_generator._region, stride if self.is_transpose else key._stride)
-        return manager._add(manager._map(key).expanded(stride, offsets.flat, on_grid=not self.is_transpose), "")
+        grown = source.expanded(stride, offsets.flat, on_grid=not self.is_transpose)
+        return maps.add(grown, ""), grown
 
-    def _target_key(self, input: SparseTensor, target: Target) -> CoordinateMapKey:
-        key = key_for_output(input, target, self._output_stride(input._key) if isinstance(target, Tensor) else 1)
+    def _target(self, input: SparseTensor, target: Target) -> tuple[CoordinateMapKey, CoordinateMap]:
+        maps, scale = input._manager._maps, finer if self.is_transpose else coarser
+        stride = scale(input._key._stride, self.kernel_generator._stride) if isinstance(target, Tensor) else 1
+        key = key_for_output(input, target, stride)
         if not key.is_key_set():
-            key.set_key(*self._output_key(input._manager, input._key).get_key())
-        return key
+            key.set_key(*self._output(maps, input._key, maps[input._key])[0].get_key())
+        return key, maps[key]
 
 
 def key_for_output(
@@ -119,7 +130,7 @@ def key_for_output(
     if isinstance(coordinates, Tensor):
         require_columns(coordinates, "coordinates", manager.D)
         stride = per_axis(tensor_stride, manager.D, "tensor_stride", least=0)
-        return manager._insert(as_coordinates(coordinates).to(input.device), stride)[0]
+        return manager._maps.insert(as_coordinates(coordinates).to(input.device), stride)[0]
     if isinstance(coordinates, SparseTensor):
         if coordinates._manager is not manager:
             raise AssertedValueError("coordinates is a tensor with another coordinate manager, expected the input's")

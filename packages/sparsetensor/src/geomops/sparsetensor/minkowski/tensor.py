@@ -12,15 +12,18 @@ from .._core.cells import interpolate
 from .._core.groups import Groups
 from .._runtime.watchers import eager
 from . import construction, field
-from .base import Operator, TensorBase, broadcasts, require_tensor_or_field
+from .base import TensorBase, require_tensor_or_field
 from .containers import container
+from .coordinates import as_coordinates, require_columns
 from .dense import Grid, to_coo, to_dense
 from .enums import GPUMemoryAllocatorType, MinkowskiAlgorithm, SparseTensorQuantizationMode
 from .errors import AssertedTypeError, AssertedValueError, per_axis
 from .keys import CoordinateMapKey
 from .left_out import keywords
-from .manager import CoordinateManager, as_coordinates, require_columns
+from .manager import CoordinateManager
 from .merging import copy_distinct, merge, merging_mode
+from .operators import Operator, broadcasts
+from .settings import manager_for
 
 
 @container
@@ -87,28 +90,27 @@ class SparseTensor(TensorBase):
     ) -> None:
         features = construction.checked_features(features, device)
         if quantization_mode is not self.quantization_mode:
-            self.quantization_mode = SparseTensorQuantizationMode(quantization_mode)
+            checked = SparseTensorQuantizationMode if coordinates is None else merging_mode
+            self.quantization_mode = checked(quantization_mode)
         if coordinates is None:
             self._key, self._manager = construction.checked_key(coordinate_map_key, coordinate_manager)
-            construction.require_row_each(features, self._sites())
+            construction.require_row_each(features, self._manager._maps[self._key])
         else:
             coordinates = construction.checked_coordinates(coordinates, coordinate_map_key, features, device)
-            coordinates = as_coordinates(coordinates, construction.order_advice(features, coordinates))
-            stride = per_axis(tensor_stride, int(coordinates.shape[1]) - 1, "tensor_stride", least=0)
-            self._manager = construction.manager_for(
-                coordinates, coordinate_manager, allocator_type, minkowski_algorithm
-            )
+            coordinates, dimension = as_coordinates(coordinates, features), int(coordinates.shape[1]) - 1
+            stride = per_axis(tensor_stride, dimension, "tensor_stride", least=0)
+            self._manager = manager_for(dimension, coordinate_manager, minkowski_algorithm)
             self._key, features, merged = self._insert(coordinates, features, stride, "")
             if merged:
                 self._merged = merged
-        self._features = construction.with_requires_grad(features, requires_grad)
+        self._features = features if requires_grad is None else construction.with_requires_grad(features, requires_grad)
 
     def _insert(
         self, coordinates: Tensor, features: Tensor, stride: tuple[int, ...], string_id: str
     ) -> tuple[CoordinateMapKey, Tensor, tuple[Tensor, Tensor] | None]:
         """A new map's key, the features merged on it, and the two index maps if any row repeated."""
-        mode = merging_mode(self.quantization_mode)
-        key, unique_index, inverse = self._manager._insert(coordinates, stride, string_id=string_id)
+        mode = self.quantization_mode
+        key, unique_index, inverse = self._manager._maps.insert(coordinates, stride, string_id)
         if unique_index is None or inverse is None:
             return key, copy_distinct(features, mode), None
         return key, merge(features, mode, Groups(inverse, len(unique_index)), unique_index), (unique_index, inverse)
@@ -122,6 +124,7 @@ class SparseTensor(TensorBase):
         wanted, manager = construction.checked_key(coordinate_map_key, self._manager)
         features = construction.checked_features(features, None)
         require_columns(construction.checked_coordinates(coordinates, None, features, None), "coordinates", self.D)
+        merging_mode(self.quantization_mode)
         stride, string_id = wanted.get_key()
         key, features, _ = self._insert(
             as_coordinates(coordinates), features, per_axis(stride, self.D, "tensor_stride", least=0), string_id
@@ -158,9 +161,9 @@ class SparseTensor(TensorBase):
             raise AssertedValueError(
                 f"the tensors have {self.shape[1]} and {other.shape[1]} channels, expected equal numbers"
             )
-        key, rows = self._manager._union([self._key, other._key])
+        key, rows = self._manager._maps.union([self._key, other._key])
         other_rows = rows[self._sites().rows :]
-        padded = torch.nn.functional.pad(self._features, (0, 0, 0, self._manager._map(key).rows - len(self)))
+        padded = torch.nn.functional.pad(self._features, (0, 0, 0, self._manager._maps[key].rows - len(self)))
         combined = op(padded.index_select(0, other_rows), other._features)
         features = padded.to(combined.dtype).expand(-1, combined.shape[1]).index_copy(0, other_rows, combined)
         return self._on(features, key, self._manager)
@@ -172,7 +175,7 @@ class SparseTensor(TensorBase):
     @eager
     def _interpolate(self, query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         require_columns(query, "query", self.D, "M")
-        return interpolate(self._features, self._manager._map(self._key), self.tensor_stride, query)
+        return interpolate(self._features, self._manager._maps[self._key], self.tensor_stride, query)
 
     def interpolate(self, X: field.TensorField) -> field.TensorField:
         """The field `X` with the features that are interpolated at its points."""

@@ -1,11 +1,16 @@
 """A backbone under `SparseSequential`'s fusion and under torch's tools, neither of which may show."""
 
 import copy
+import dataclasses
+import functools
+import gc
+import sys
 from unittest import mock
 
 import pytest
 import torch
-from torch import nn
+from torch import distributed, nn
+from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import checkpoint
 
 import geomops.sparsetensor.spconv as sp
@@ -125,6 +130,58 @@ def test_under_torchs_tools(tool, make, assert_matches):
         result = loss(x.features)
         del kept
     return assert_matches(torch.autograd.grad(result, x.features)[0], expected)
+
+
+def test_the_features_are_the_leaf_of_a_pytree(make, assert_matches):
+    """That is how checkpointing finds the GPU whose random state it has to restore."""
+    x, layer = make(), sp.SubMConv2d(3, 3, 3)
+    layer.to(x.features)
+    x.note = object()
+    doubled = pytree.tree_map(lambda features: 2 * features, x)
+    assert torch.equal(doubled.features, 2 * x.features)
+    assert (doubled.indices is x.indices, doubled.note) == (True, x.note)
+    assert pytree.tree_structure(x) == pytree.tree_structure(doubled) != pytree.tree_structure(make())
+    (expected,) = torch.autograd.grad(layer(x).dense().square().sum(), x.features)
+    assert_matches(torch.func.grad(lambda x: layer(x).dense().square().sum())(x).features, expected)
+
+
+def test_checkpointing_repeats_a_dropout(make, assert_matches):
+    x, gradients = make(), []
+    model = sp.SparseSequential(sp.SubMConv2d(3, 8, 3), nn.Dropout(), sp.SparseConv2d(8, 3, 2)).to(x.features)
+    for call in (nn.Module.__call__, functools.partial(checkpoint, use_reentrant=False)):
+        torch.manual_seed(1)
+        gradients.append(torch.autograd.grad(call(model, x).features.square().sum(), list(model.parameters())))
+    for pair in zip(*gradients, strict=True):
+        assert_matches(*pair)
+
+
+@pytest.mark.skipif(not distributed.is_available(), reason="needs torch.distributed")
+@pytest.mark.parametrize("option", ["find_unused_parameters", "static_graph"])
+def test_distributed_data_parallel_finds_the_result(option, make, tmp_path, monkeypatch, assert_matches):
+    x = make()
+    model = backbone().to(x.features)
+    model.register_parameter("unused", nn.Parameter(x.features.new_ones(1)))
+    (expected,) = torch.autograd.grad(model(x).features.square().sum(), model[0].weight)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    distributed.init_process_group("gloo", init_method=(tmp_path / "store").as_uri(), rank=0, world_size=1)
+    try:
+        parallel = nn.parallel.DistributedDataParallel(model, **{option: True})
+        for _ in range(3):
+            model.zero_grad()
+            parallel(x).features.square().sum().backward()
+            assert_matches(model[0].weight.grad, expected)
+    finally:
+        # If the model is the last to hold the group, torch can deadlock as it frees the two.
+        parallel = None
+        gc.collect()
+        distributed.destroy_process_group()
+
+
+def test_a_tensor_can_be_rebuilt_from_its_fields(make):
+    x = make()
+    y = sp.SparseMaxPool2d(2, indice_key="a")(x)
+    inverse = sp.SparseInverseConv2d(3, 3, 2, "a").to(x.features)
+    assert torch.equal(inverse(dataclasses.replace(y, features=-y.features)).dense(), inverse(y.minus()).dense())
 
 
 def test_a_compiled_model_follows_its_inputs(make, device, assert_matches):

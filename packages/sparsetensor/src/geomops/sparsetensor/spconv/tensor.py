@@ -13,8 +13,9 @@ from .._core.dense import densify
 from .._core.grids import Sites
 from .._runtime.checks import require_dtype, require_same_device, require_tensor
 from .._runtime.storage import require_format
-from .._runtime.watchers import host_values
+from .._runtime.watchers import host_values, register_pytree_node
 from .constants import ConvAlgo
+from .containers import Fields, flatten, unflatten
 from .indices import IndiceData, Indices
 
 __all__ = ["SparseConvTensor"]
@@ -35,7 +36,7 @@ def _whole_number(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-class SparseConvTensor:
+class SparseConvTensor(Fields):
     """Rows of features at integer cells of a batch of grids.
 
     The features and indices are kept as given. They and the other attributes may be assigned, and `indices` may be
@@ -195,7 +196,7 @@ class SparseConvTensor:
 
     def __copy__(self) -> SparseConvTensor:
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        vars(other).update(vars(self), _spatial_shape=self._spatial_shape[:])
         return other
 
     def __getstate__(self) -> dict[str, Any]:
@@ -223,6 +224,9 @@ class SparseConvTensor:
             f"indices has shape {list(indices.shape)}, expected [{features.shape[0]}, {columns}]: a row for each of "
             f"the features', with the sample and a position in spatial_shape, {self._spatial_shape}"
         )
+
+
+register_pytree_node(SparseConvTensor, flatten, unflatten)
 
 
 def _features_of(value: SparseConvTensor | Tensor) -> Tensor:

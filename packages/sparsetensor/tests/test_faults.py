@@ -146,7 +146,7 @@ def test_assigning_to_the_private_features_replaces_them(on_line):
     doubled = x._F = x._F * 2
     assert x.F is doubled
     assert torch.equal(x._C, x.C)
-    with pytest.raises(ValueError, match="_F has shape"):
+    with pytest.raises(ValueError, match="features has shape"):
         x._F = doubled[1:]
 
 

@@ -65,11 +65,21 @@ def test_a_broadcast_matches_samples_by_batch_index(scattered_tensor):
     assert torch.equal(ME.MinkowskiBroadcast()(x, pooled).F, pooled.F[x.C[:, 0].long()])
 
 
+@pytest.mark.parametrize("layer", [ME.MinkowskiBroadcast, ME.MinkowskiBroadcastConcatenation])
+def test_a_copy_may_come_from_any_tensor_with_a_row_for_each_sample(layer, scattered, device, assert_same_function):
+    x, coordinates = scattered(30, samples=(0, 3)), torch.IntTensor([[3, 8], [1, 0], [0, -4]])
+    other = ME.SparseTensor(torch.randn(3, 2).double(), coordinates, 4, requires_grad=True, device=device)
+    rows = torch.where(x.C[:, 0] == 3, 0, 2)
+    assert_same_function(layer()(x, other).F, lambda own, wide: BROADCASTS[layer](own, wide[rows]), x.F, other.F)
+
+
 def test_bad_calls_are_named(scattered_tensor):
     x, pool, add = scattered_tensor(), ME.MinkowskiGlobalPooling(), ME.MinkowskiBroadcastAddition()
     for message, call in [
         ("no row for sample 3", lambda: add(x, pool(scattered_tensor(samples=(0, 1), manager=x.coordinate_manager)))),
         ("global pooling", lambda: add(x, x)),
+        ("several rows for a sample", lambda: ME.MinkowskiBroadcast()(x, x)),
+        ("no row for sample 1", lambda: ME.MinkowskiBroadcast()(x, pool(scattered_tensor(samples=(0, 3))))),
         ("managers", lambda: add(x, pool(scattered_tensor()))),
         ("6 channels", lambda: add(x, pool(ME.cat(x, x)))),
         ("3 channels, expected 4", lambda: ME.MinkowskiInstanceNorm(4)(x)),

@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
@@ -161,6 +162,33 @@ def test_members_of_tensors_and_fields(scattered):
     assert (x._D, x.get_device()) == (3, x.F.get_device())
     assert x.detach() is x
     assert not x.requires_grad
+
+
+def test_a_tensor_or_field_can_be_given_another_key(on_line):
+    x = on_line()
+    manager, field = x.coordinate_manager, ME.TensorField(x.F, x.C.float())
+    x.coordinate_map_key = on_line([7, 5, 6, 4], coordinate_manager=manager).coordinate_map_key
+    assert x.C[:, 1].tolist() == [7, 5, 6, 4]
+    assert ME.MinkowskiSumPooling(3, dimension=1)(x).F[:, 0].tolist() == [4, 9, 6, 6]
+    field.coordinate_field_map_key = field.coordinate_manager.insert_field(field.C * 0)
+    assert field.sparse().F.tolist() == [[2.5]]
+
+
+@pytest.mark.parametrize("number", [float, np.float32])
+def test_a_whole_float_is_a_size(number, on_line):
+    x = on_line([0, 2, 4], [1, 2, 4], tensor_stride=number(2))
+    y = ME.MinkowskiSumPooling(number(2), number(2), number(1), dimension=1)(x)
+    assert (y.tensor_stride, y.dense()[0].tolist()) == ([4], [[[3, 4]]])
+
+
+def test_the_first_member_of_an_enumeration_is_true():
+    mode = ME.SparseTensorQuantizationMode
+    assert (mode.RANDOM_SUBSAMPLE or mode.UNWEIGHTED_AVERAGE) is mode.RANDOM_SUBSAMPLE
+
+
+def test_a_mask_may_be_bytes(on_line):
+    mask = torch.tensor([0, 1, 0, 2], dtype=torch.uint8)
+    assert ME.MinkowskiPruning()(on_line(), mask).F.tolist() == [[2], [4]]
 
 
 def test_initializing_coordinates(on_line):

@@ -45,6 +45,14 @@ def run(on_line, device):
         ("conv(x.F)", TypeError, "input is a Tensor"),
         ("conv(field)", TypeError, r"sparse\(\)"),
         ("conv(conv(x))", ValueError, "2 channels"),
+        ("x.F = x.F[1:]", ValueError, r"features has shape \[3, 1\], expected \[4, C\]"),
+        ("x.coordinate_map_key = manager.stride(1, 4)", ValueError, "4 rows, expected one for each of 2"),
+        ("ME.cat(x, ME.MinkowskiMaxPooling(2, 2, dimension=1)(x))", ValueError, "tensor strides differ"),
+        ("ME.cat(x, ME.MinkowskiPruning()(x, x.F > 0))", ValueError, r"a key of its own.*up\(y, skip\)"),
+        ("manager.size(ME.CoordinateMapKey([1], 'pruned'))", ValueError, r"it has the ids \[''\]"),
+        ("ME.MinkowskiGlobalMaxPooling(3)", ValueError, "If it is the dimension"),
+        ("ME.MinkowskiMaxPooling(2, 1.5, dimension=1)", TypeError, "stride is 1.5"),
+        ("ME.utils.sparse_quantize(x.C, labels=x.C[:, 0], ignore_label=None)", TypeError, "ignore_label is None"),
         # The dtype
         ("conv(x.double())", ValueError, "features are torch.float64, expected torch.float32 like the layer's kernel"),
         ("conv.double()(x)", ValueError, r"features are torch.float32.*to\(torch.float64\)"),
@@ -116,8 +124,3 @@ def test_code_for_0_4_is_told_the_newer_name(statement, error, instead, run):
 def test_a_dense_layers_keyword_is_explained(keyword, advice):
     with pytest.raises(TypeError, match=advice):
         ME.MinkowskiConvolution(2, 2, 3, dimension=3, **{keyword: 1})
-
-
-def test_assigning_features_says_how_to_replace_them(run):
-    with pytest.raises(AttributeError, match=r"SparseTensor\(features, coordinate_map_key="):
-        run("x.F = x.F * 2")

@@ -172,6 +172,23 @@ def test_replacing_the_features_of_a_dataclass(x):
     assert_twins(dataclasses.replace(x, features=x.F * 2), x * 2)
 
 
+def test_a_replaced_field_merges_as_it_did(device):
+    features, points = torch.tensor([[1.0], [5]]), torch.tensor([[0, 0.1], [0, 0.2]])
+    field = ME.TensorField(features, points, quantization_mode=ME.SparseTensorQuantizationMode.MAX_POOL, device=device)
+    assert dataclasses.replace(field, features=field.F * 2).sparse().F.item() == 10
+
+
+def test_a_dataclass_can_be_rebuilt_by_assigning_to_a_copy(x):
+    """As Lightning casts a module's arguments and results."""
+    y, fields = x * 3, [each.name for each in dataclasses.fields(x)]
+    rebuilt = copy.deepcopy(y, {id(getattr(y, name)): getattr(y, name) for name in fields})
+    assert rebuilt.F is y.F
+    for name in fields:
+        setattr(rebuilt, name, y.F.double() if name == "features" else getattr(y, name))
+    assert (rebuilt.dtype, y.dtype) == (torch.float64, torch.float32)
+    assert torch.equal(torch.autograd.grad(ME.cat(rebuilt, x).F.sum(), x.F)[0], torch.full_like(x.F, 4))
+
+
 def test_compiling_with_graph_breaks(x, assert_matches):
     model = Network().to(x.device)
     torch.compiler.reset()

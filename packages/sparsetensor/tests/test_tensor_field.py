@@ -52,6 +52,13 @@ def test_sparse_onto_a_given_map(mode, scattered_field, scattered_tensor, assert
     assert_same_function(x.F, lambda wide: reference.reduce(wide, rows, len(target), MERGES[mode]), field.F)
 
 
+def test_features_made_of_a_fields_coordinates_pass_them_a_gradient(device):
+    points = torch.tensor([[0, 0.25], [0, 0.75], [0, 3.5]], device=device, requires_grad=True)
+    field = ME.TensorField(torch.ones(3, 1, device=device), points)
+    (field * field.C[:, 1:].square()).sparse().F.sum().backward()
+    assert points.grad.tolist() == [[0, 0.25], [0, 0.75], [0, 7]]
+
+
 def test_a_field_keeps_its_mode_through_layers(device):
     points = torch.tensor([[0, 0.2], [0, 0.7]])
     field = ME.TensorField(torch.tensor([[1.0], [3]]), points, quantization_mode=Mode.MAX_POOL, device=device)

@@ -146,3 +146,7 @@ def test_hashes(dtype):
     assert utils.ravel_hash_vec(rows).tolist() == [3, 16, 19]
     assert utils.fnv_hash_vec(rows).dtype == utils.ravel_hash_vec(rows[:0]).dtype == np.uint64
     assert rows[0, 0] == -1
+
+
+def test_the_bounding_box_of_fractions_starts_at_their_least():
+    assert utils.ravel_hash_vec(np.array([[0.5, 1.5], [1.2, 2.2], [-0.7, 0.6]])).tolist() == [2, 3, 0]

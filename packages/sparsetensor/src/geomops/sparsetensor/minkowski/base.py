@@ -21,6 +21,11 @@ from .operators import Operator, binary, in_place, plain_operand, reflected
 
 _FORMAT = 1
 MANAGERS_DIFFER = "the tensors have different coordinate managers: build one with the other's coordinate_manager"
+_SAME_STRIDE_ADVICE = (
+    "Each tensor that is built from coordinates, pruned or generated has a key of its own: build one on the other's "
+    "key, or call the last layer with the other tensor, as in up(y, skip)"
+)
+_OTHER_STRIDE_ADVICE = "Their tensor strides differ: one has been through a strided layer that the other has not"
 _NOT_ATTRIBUTES = {"_features", "_key", "_manager", "_coordinates", "_points"}  # saved by other names, or not at all
 
 Kind = TypeVar("Kind", bound="TensorBase")
@@ -63,20 +68,21 @@ class TensorBase:
 
     @property
     def features(self) -> Tensor:
-        """``[N, C]``: a row for each coordinate."""
+        """``[N, C]``: a row for each coordinate. Assigning N other rows changes this object."""
         return self._features
 
     @features.setter
-    def features(self, value: Tensor) -> None:
-        key = "coordinate_map_key" if self._KIND.__name__ == "SparseTensor" else "coordinate_field_map_key"
-        raise AttributeError(
-            f"features cannot be assigned: build {self._KIND.__name__}(features, {key}=x.{key}, "
-            "coordinate_manager=x.coordinate_manager)"
-        )
+    def features(self, features: Tensor) -> None:
+        require_tensor(features, "features")
+        if features.dim() != 2 or features.shape[0] != len(self):
+            raise AssertedValueError(f"features has shape {list(features.shape)}, expected [{len(self)}, C]")
+        require_same_device(features, "features", self._features, "the features that it replaces")
+        self._features = features
 
     @property
     def coordinates(self) -> Tensor:
-        """``[N, 1 + D]``, batch index first: int32 in a sparse tensor, and floating in a field."""
+        """``[N, 1 + D]``, batch index first: int32 in a sparse tensor, and floating in a field. It is this object's own
+        copy, so editing it changes no layer's result."""
         return self._copy_coordinates() if self._coordinates is None else self._coordinates
 
     @outside_tools
@@ -91,15 +97,14 @@ class TensorBase:
 
     F, C, D = features, coordinates, dimension
 
-    def _replace_features(self, features: Tensor) -> None:
-        require_tensor(features, "_F")
-        if features.dim() != 2 or features.shape[0] != len(self):
-            raise AssertedValueError(f"_F has shape {list(features.shape)}, expected [{len(self)}, C]")
-        require_same_device(features, "_F", self._features, "the features that it replaces")
-        self._features = features
+    def _replace_coordinates(self, coordinates: Tensor) -> None:
+        require_tensor(coordinates, "_C")
+        if coordinates.shape != (len(self), 1 + self.D):
+            raise AssertedValueError(f"_C has shape {list(coordinates.shape)}, expected {[len(self), 1 + self.D]}")
+        self._coordinates = coordinates
 
-    # Code written for MinkowskiEngine reads these, and replaces the features by assigning to the first.
-    _F, _C, _D = property(operator.attrgetter("_features"), _replace_features), coordinates, dimension
+    # Code written for MinkowskiEngine reads these, and assigns to the first two.
+    _F, _C, _D = features, property(operator.attrgetter("coordinates"), _replace_coordinates), dimension
 
     coords, feats = retired_attribute("SparseTensor.coords"), retired_attribute("SparseTensor.feats")
     coords_key, coords_man = retired_attribute("coords_key"), retired_attribute("coords_man")
@@ -114,12 +119,26 @@ class TensorBase:
         """The manager that holds the coordinates."""
         return self._manager
 
+    @coordinate_manager.setter
+    def coordinate_manager(self, manager: CoordinateManager) -> None:
+        self._move_to(self._key, manager)
+
     @property
     def coordinate_map_key(self) -> CoordinateMapKey:
         """The name of the coordinates in their manager. Tensors with one key have one row order."""
         return self._key
 
+    @coordinate_map_key.setter
+    def coordinate_map_key(self, key: CoordinateMapKey) -> None:
+        self._move_to(key, self._manager)
+
     coordinate_key = coordinate_map_key
+
+    def _move_to(self, key: CoordinateMapKey, manager: CoordinateManager) -> None:
+        """Puts the features on other coordinates, with the constructor's checks."""
+        if key is not self._key or manager is not self._manager:
+            moved = self._KIND(self._features, None, 1, key, manager, self.quantization_mode)
+            vars(self).update(vars(moved), _coordinates=None)
 
     @property
     def shape(self) -> torch.Size:
@@ -245,7 +264,10 @@ class TensorBase:
             )
         self._require_same_manager(other)
         if other._key is not self._key and other._key != self._key:
-            raise AssertedValueError(f"the keys {self._key} and {other._key} differ, expected the same coordinates")
+            advice = _SAME_STRIDE_ADVICE if other._key._stride == self._key._stride else _OTHER_STRIDE_ADVICE
+            raise AssertedValueError(
+                f"the keys {self._key} and {other._key} differ, expected the same coordinates. {advice}"
+            )
 
     _is_same_key = _require_same_sites  # MinkowskiEngine's name
 
@@ -318,7 +340,8 @@ class TensorBase:
 
     def __deepcopy__(self: Kind, memo: dict[int, Any]) -> Kind:
         state = self.__getstate__()
-        if not self._features.is_leaf:  # torch refuses to copy a graph. As in a pickle, the copy is a leaf.
+        # torch refuses to copy a graph. As in a pickle, the copy is a leaf, unless the caller has chosen the copy.
+        if not self._features.is_leaf and id(self._features) not in memo:
             state["features"] = self._features.detach().requires_grad_()
         other = memo[id(self)] = object.__new__(type(self))
         other.__setstate__(copy.deepcopy(state, memo))

@@ -16,6 +16,7 @@ def container(kind: type[Kind]) -> type[Kind]:
 
     As a dataclass, whose fields are the annotated names: `DistributedDataParallel`, to see which parameters were
     used. As a pytree: a static `DistributedDataParallel`, and checkpointing, to see whose random state to restore.
+    Libraries rebuild a dataclass by passing its fields to the constructor, or by assigning each to a copy.
     """
     kind._KIND = kind
     register_pytree_node(

@@ -15,6 +15,10 @@ class _ExplainsMissing(EnumMeta):
 
 
 class _Enum(IntEnum, metaclass=_ExplainsMissing):
+    def __bool__(self) -> bool:
+        """As for a plain enum, or ``mode or default`` would pass over the first member."""
+        return True
+
     @classmethod
     def _missing_(cls, value: object) -> NoReturn:
         raise AssertedValueError(f"{value!r} is not a valid {cls.__name__}, expected {' or '.join(cls.__members__)}")

@@ -6,6 +6,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from .._core import arguments
 from .._runtime import checks
 
@@ -60,4 +62,6 @@ def per_axis(value: Any, dimension: int, name: str, least: int = 1) -> tuple[int
     """`value` for each of `dimension` axes."""
     if type(value) is int and least <= value <= arguments.INT32_MAX:  # and here
         return (value,) * dimension
+    if isinstance(value, float | np.floating) and float(value).is_integer():  # such as a tensor stride / 2
+        value = int(value)
     return _per_axis(value, dimension, name, least)

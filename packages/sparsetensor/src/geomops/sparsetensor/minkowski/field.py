@@ -44,7 +44,7 @@ class TensorField(TensorBase):
     Args:
         features: ``[N, C]``, of any dtype.
         coordinates: float ``[N, 1 + D]``, batch index first, in units of the finest cell. Give either these, or the
-            next key with its manager.
+            next key with its manager. Only this field's own `C` passes a gradient to them.
         tensor_stride: only a part of the key: an int, or one for each axis.
         coordinate_field_map_key: the key of another field, whose points this one shares.
         coordinate_manager: the manager to keep the points in. By default, a new one or the global one.
@@ -72,6 +72,7 @@ class TensorField(TensorBase):
         features: Tensor
         coordinate_field_map_key: CoordinateMapKey
         coordinate_manager: CoordinateManager
+        quantization_mode: SparseTensorQuantizationMode
 
     @eager
     @keywords()
@@ -102,6 +103,9 @@ class TensorField(TensorBase):
             self._points = Points(constant(coordinates, "coordinates"))
             self._key = self._manager._add_field(self._points, stride)
             features = features.clone()
+            # Models make features of `C`, such as each point's place in its cell.
+            if coordinates.requires_grad and torch.is_grad_enabled():
+                self._coordinates = coordinates.to(self._points.coordinates.dtype, copy=True)
         self._features = features if requires_grad is None else construction.with_requires_grad(features, requires_grad)
 
     @staticmethod
@@ -128,6 +132,10 @@ class TensorField(TensorBase):
     def coordinate_field_map_key(self) -> CoordinateMapKey:
         """The name of the points in their manager."""
         return self._key
+
+    @coordinate_field_map_key.setter
+    def coordinate_field_map_key(self, key: CoordinateMapKey) -> None:
+        self._move_to(key, self._manager)
 
     @eager
     def _cells_in(self, key: CoordinateMapKey) -> Groups:

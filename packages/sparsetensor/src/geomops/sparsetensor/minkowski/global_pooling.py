@@ -7,15 +7,16 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from .._core.groups import Groups
 from .._runtime.watchers import eager
 from .base import Kind, TensorBase, require_tensor_or_field
 from .enums import BroadcastMode, PoolingMode
-from .errors import AssertedValueError
+from .errors import AssertedValueError, require_same_device
 from .keys import CoordinateMapKey
 from .left_out import keywords
 from .network import MinkowskiModuleBase
 from .operators import broadcasts
-from .samples import group_by_sample, origin_of
+from .samples import group_by_batch_index, group_by_sample, origin_of
 from .sliding import Target, key_for_output
 from .tensor import SparseTensor, require_sparse_tensor
 
@@ -64,6 +65,13 @@ class MinkowskiGlobalPooling(MinkowskiModuleBase):
         self.pooling_mode = self._DEFAULT_MODE if mode is None else PoolingMode(mode)
         if _reduction(self.pooling_mode) is None:
             raise AssertedValueError(f"mode is {self.pooling_mode.name}, expected one of global pooling")
+        # MinkowskiEngine 0.4 took the dimension here, which would pass for the number of another reduction.
+        is_named = isinstance(self, MinkowskiGlobalSumPooling | MinkowskiGlobalAvgPooling | MinkowskiGlobalMaxPooling)
+        if is_named and type(mode) is int and _reduction(self.pooling_mode) != _reduction(self._DEFAULT_MODE):
+            raise AssertedValueError(
+                f"mode is {mode}, which is {self.pooling_mode.name}, expected a PoolingMode. If it is the dimension, "
+                "leave it out"
+            )
 
     def forward(self, input: TensorBase, coordinates: Target = None) -> SparseTensor:
         """Features ``[N, C]`` to ``[samples, C]``, by ascending batch index, with tensor stride 0. `coordinates`
@@ -94,7 +102,7 @@ class MinkowskiGlobalMaxPooling(MinkowskiGlobalPooling):
 
 
 class _Broadcast(MinkowskiModuleBase):
-    """Combines each row of `input` with its sample's row of `input_glob`, a result of global pooling."""
+    """Combines each row of `input` with its sample's row of `input_glob`."""
 
     def __init__(self, dimension: int | None = None) -> None:
         super().__init__()
@@ -103,15 +111,14 @@ class _Broadcast(MinkowskiModuleBase):
         """Features ``[N, C]`` and ``[samples, C]`` to ``[N, C]``, or both widths if concatenated, on `input`'s key."""
         require_tensor_or_field(input)
         require_sparse_tensor(input_glob, "input_glob")
-        input._require_same_manager(input_glob)
-        if any(input_glob.tensor_stride):
-            raise AssertedValueError(f"input_glob has the key {input_glob._key}, expected a result of global pooling")
-        if isinstance(self, MinkowskiBroadcastBase) and not broadcasts(input.shape[1], input_glob.shape[1]):
-            raise AssertedValueError(
-                f"input_glob has {input_glob.shape[1]} channels, expected input's {input.shape[1]}"
-            )
-        _, samples = group_by_sample(input, input_glob._key)
+        samples = self._samples(input, input_glob)
         return input._like(self._combine(input._features, samples.gather(input_glob._features)))
+
+    def _samples(self, input: TensorBase, input_glob: SparseTensor) -> Groups:
+        if input_glob._manager is input._manager and not any(input_glob._key._stride):
+            return group_by_sample(input, input_glob._key)[1]
+        require_same_device(input_glob._features, "input_glob", input._features, "input")
+        return group_by_batch_index(input, input_glob)
 
     def _combine(self, own: Tensor, pooled: Tensor) -> Tensor:
         return pooled
@@ -120,7 +127,8 @@ class _Broadcast(MinkowskiModuleBase):
 class MinkowskiBroadcast(_Broadcast):
     """Gives each row a copy of its sample's pooled row: ``[N, C]`` and ``[samples, P]`` to ``[N, P]``.
 
-    Call it with a tensor or a field, and a result of global pooling in the same manager.
+    Call it with a tensor or a field, and a result of global pooling, or any other sparse tensor that has one row for
+    each batch index. That may be of another manager.
 
     Args:
         dimension: ignored.
@@ -142,6 +150,16 @@ class MinkowskiBroadcastBase(_Broadcast):
         super().__init__()
         self.operation_type = BroadcastMode(operation_type)
 
+    def _samples(self, input: TensorBase, input_glob: SparseTensor) -> Groups:
+        input._require_same_manager(input_glob)
+        if any(input_glob._key._stride):
+            raise AssertedValueError(f"input_glob has the key {input_glob._key}, expected a result of global pooling")
+        if not broadcasts(input.shape[1], input_glob.shape[1]):
+            raise AssertedValueError(
+                f"input_glob has {input_glob.shape[1]} channels, expected input's {input.shape[1]}"
+            )
+        return group_by_sample(input, input_glob._key)[1]
+
     def _combine(self, own: Tensor, pooled: Tensor) -> Tensor:
         return own + pooled if self.operation_type == BroadcastMode.ELEMENTWISE_ADDITON else own * pooled
 
@@ -149,7 +167,7 @@ class MinkowskiBroadcastBase(_Broadcast):
 class MinkowskiBroadcastAddition(MinkowskiBroadcastBase):
     """Adds its sample's pooled row to each row: ``[N, C]`` and ``[samples, C]`` to ``[N, C]``.
 
-    It is called as `MinkowskiBroadcast` is, and `dimension` is ignored.
+    Call it with a tensor or a field, and a result of global pooling in the same manager. `dimension` is ignored.
     """
 
     operation_type = BroadcastMode.ELEMENTWISE_ADDITON
@@ -161,7 +179,7 @@ class MinkowskiBroadcastAddition(MinkowskiBroadcastBase):
 class MinkowskiBroadcastMultiplication(MinkowskiBroadcastBase):
     """Multiplies each row by its sample's pooled row: ``[N, C]`` and ``[samples, C]`` to ``[N, C]``.
 
-    It is called as `MinkowskiBroadcast` is, and `dimension` is ignored.
+    Call it with a tensor or a field, and a result of global pooling in the same manager. `dimension` is ignored.
     """
 
     operation_type = BroadcastMode.ELEMENTWISE_MULTIPLICATION

@@ -28,7 +28,7 @@ _INSTEAD = {
     "cuda_version": "torch.version.cuda",
     "cudart_version": "torch.version.cuda",
     "get_gpu_memory_info": "torch.cuda.mem_get_info",
-    "summary": "print(model)",
+    "*summary": "print(model)",
     "gradcheck": "torch.autograd.gradcheck",
     # Broken in 0.5.4
     "MinkowskiAdaptiveLogSoftmaxWithLoss": "torch.nn.AdaptiveLogSoftmaxWithLoss on the features",

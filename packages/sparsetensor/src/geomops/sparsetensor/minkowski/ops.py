@@ -158,7 +158,7 @@ def _kept_rows(mask: Tensor, device: torch.device) -> Tensor:
 
 
 class MinkowskiPruning(MinkowskiModuleBase):
-    """Keeps the rows of ``[N, C]`` where a bool mask ``[N]`` is true, in order, on a new map.
+    """Keeps the rows of ``[N, C]`` where a bool or uint8 mask ``[N]`` is true, in order, on a new map.
 
     Example:
         >>> import torch
@@ -172,7 +172,7 @@ class MinkowskiPruning(MinkowskiModuleBase):
     @eager
     def forward(self, input: SparseTensor, mask: Tensor) -> SparseTensor:
         require_sparse_tensor(input)
-        require_dtype(mask, "mask", (torch.bool,))
+        require_dtype(mask, "mask", (torch.bool, torch.uint8))
         # A column of scores, compared and perhaps squeezed, comes as [N, 1], [N], or for one row [].
         if mask.numel() != len(input) or mask.shape[1:] not in ((), (1,)):
             raise AssertedValueError(f"mask has shape {list(mask.shape)}, expected [{len(input)}]")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -105,6 +106,8 @@ def sparse_quantize(
             raise AssertedValueError(
                 f"{name} has shape {list(array.shape)}, expected a row for each of {len(points)} points"
             )
+    if labels is not None and not return_maps_only and not isinstance(ignore_label, numbers.Real | Tensor):
+        raise AssertedTypeError(f"ignore_label is {ignore_label!r}, expected the label to give a voxel of mixed labels")
     voxels = _voxels(points.to(device), quantization_size)
     first_rows, inverse = distinct_rows(voxels)
 
@@ -161,16 +164,18 @@ def unique_coordinate_map(coordinates: Array, tensor_stride: Any = 1) -> tuple[T
     return distinct_rows(floor_to_int32(as_matrix(coordinates, "coordinates"), "coordinates"))
 
 
-def _as_integers(arr: Any) -> NDArray[Any]:
+def _as_rows(arr: Any) -> NDArray[Any]:
+    """With narrow integers widened, so that their differences fit."""
     array = np.asarray(arr)
     if array.ndim != 2:
         raise AssertedValueError(f"arr has shape {list(array.shape)}, expected [N, D]")
-    return array if array.dtype == np.uint64 else array.astype(np.int64)
+    return array if array.dtype == np.uint64 or array.dtype.kind == "f" else array.astype(np.int64)
 
 
 def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
     """The 64-bit FNV-1 hashes ``[N]`` of the rows of `arr` ``[N, D]``, taking a column at a time."""
-    array = _as_integers(arr).astype(np.uint64)
+    array = _as_rows(arr)
+    array = (array.astype(np.int64) if array.dtype.kind == "f" else array).astype(np.uint64)
     hashes = np.full(len(array), 14695981039346656037, np.uint64)
     for column in array.T:
         hashes = hashes * np.uint64(1099511628211) ^ column
@@ -178,8 +183,8 @@ def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
 
 
 def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """The C-order indices ``[N]`` of the rows of `arr` ``[N, D]`` in their bounding box."""
-    array = _as_integers(arr)
+    """The C-order indices ``[N]`` of the rows of `arr` ``[N, D]`` in their bounding box, whose least corner is 0."""
+    array = _as_rows(arr)
     hashes = np.zeros(len(array), np.uint64)
     if len(array):
         offsets = (array - array.min(0)).astype(np.uint64)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from .._core.groups import Groups
 from .._core.maps import cached
-from .._runtime.watchers import eager
+from .._runtime.watchers import eager, outside_tools
 from .base import TensorBase
 from .errors import AssertedValueError
 from .field import TensorField
 from .keys import CoordinateMapKey
+from .tensor import SparseTensor
 
 
 def _batch_column(input: TensorBase) -> Tensor:
@@ -40,3 +42,17 @@ def group_by_sample(input: TensorBase, pooled: CoordinateMapKey | None = None) -
         return Groups(index, origins.rows)
 
     return key, cached(cache, ("samples", key), find)
+
+
+@outside_tools
+def group_by_batch_index(input: TensorBase, per_sample: SparseTensor) -> Groups:
+    """The input's rows grouped by the row with their batch index in a tensor of any manager and tensor stride."""
+    own, batch = _batch_column(per_sample), _batch_column(input)
+    if len(own.unique()) < len(own):
+        raise AssertedValueError(
+            "input_glob has several rows for a sample, expected one for each, as a result of global pooling has"
+        )
+    if (missing := batch[~torch.isin(batch, own)]).numel():
+        raise AssertedValueError(f"input_glob has no row for sample {missing[0].item()}")
+    ascending, rows = own.sort()
+    return Groups(rows[torch.searchsorted(ascending.contiguous(), batch.contiguous())], len(own))

@@ -17,8 +17,9 @@ from .tensor import SparseConvTensor
 
 CONVOLUTIONS = frozenset(getattr(conv, name) for name in conv.__all__)
 _RELUS = frozenset({nn.ReLU})
+_KINDS: frozenset[Any] = CONVOLUTIONS | BATCH_NORMS | _RELUS
 # Programs replace a class's forward, to profile or export a model or to keep it in float32.
-_FORWARDS = {kind: kind.forward for kind in CONVOLUTIONS | BATCH_NORMS | _RELUS}
+_FORWARDS = {kind: kind.forward for kind in _KINDS}
 
 
 def _accepts(input: Any) -> bool:

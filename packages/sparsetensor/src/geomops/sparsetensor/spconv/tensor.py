@@ -210,7 +210,7 @@ class SparseConvTensor(Fields):
     def _checked_features(self) -> Tensor:
         """The features, if they and the indices agree now."""
         features = self._features
-        shape = getattr(features, "shape", ())
+        shape: Any = getattr(features, "shape", ())
         if len(shape) != 2 or self._indices.current.shape != (shape[0], 1 + len(self._spatial_shape)):
             self._refuse_shapes()
         return features

@@ -239,8 +239,15 @@ class _SubMConv(SparseConvolution):
         name: str | None = None,
     ) -> None:
         sizes = self._NDIM, in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
-        options = _options(indice_key, algo, fp32_accum, large_kernel_fast_algo, name)
-        super().__init__(*sizes, subm=True, **options)
+        super().__init__(
+            *sizes,
+            subm=True,
+            indice_key=indice_key,
+            algo=algo,
+            fp32_accum=fp32_accum,
+            large_kernel_fast_algo=large_kernel_fast_algo,
+            name=name,
+        )
 
 
 class _SlidingConv(SparseConvolution):
@@ -264,9 +271,17 @@ class _SlidingConv(SparseConvolution):
         large_kernel_fast_algo: bool = False,
         name: str | None = None,
     ) -> None:
-        options = _options(indice_key, algo, fp32_accum, large_kernel_fast_algo, name)
         sizes = self._NDIM, in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
-        super().__init__(*sizes, transposed=self._TRANSPOSED, record_voxel_count=record_voxel_count, **options)
+        super().__init__(
+            *sizes,
+            transposed=self._TRANSPOSED,
+            indice_key=indice_key,
+            algo=algo,
+            fp32_accum=fp32_accum,
+            record_voxel_count=record_voxel_count,
+            large_kernel_fast_algo=large_kernel_fast_algo,
+            name=name,
+        )
 
 
 class _InverseConv(SparseConvolution):
@@ -284,13 +299,17 @@ class _InverseConv(SparseConvolution):
         large_kernel_fast_algo: bool = False,
         name: str | None = None,
     ) -> None:
-        options = _options(indice_key, algo, fp32_accum, large_kernel_fast_algo, name)
-        super().__init__(self._NDIM, in_channels, out_channels, kernel_size, bias=bias, inverse=True, **options)
-
-
-def _options(*values: Any) -> dict[str, Any]:
-    """The arguments that every kind passes on by name."""
-    return dict(zip(("indice_key", "algo", "fp32_accum", "large_kernel_fast_algo", "name"), values, strict=True))
+        sizes = self._NDIM, in_channels, out_channels, kernel_size
+        super().__init__(
+            *sizes,
+            bias=bias,
+            inverse=True,
+            indice_key=indice_key,
+            algo=algo,
+            fp32_accum=fp32_accum,
+            large_kernel_fast_algo=large_kernel_fast_algo,
+            name=name,
+        )
 
 
 class SubMConv3d(_SubMConv):

@@ -27,6 +27,8 @@ __all__ = [
 
 
 class _Voxelizer:
+    _NDIM: ClassVar[int | None] = None  # if the class fixes it
+
     def __init__(
         self,
         vsize_xyz: Iterable[float],
@@ -37,6 +39,8 @@ class _Voxelizer:
     ) -> None:
         self._size, self._range = [float(each) for each in vsize_xyz], [float(each) for each in coors_range_xyz]
         self.ndim = len(self._size)
+        if self._NDIM not in (None, self.ndim):
+            raise ValueError(f"vsize_xyz is {self._size}, expected {self._NDIM} sizes")
         self.grid_size = _count_cells(self._size, self._range)[::-1]
         self.num_point_features = checked_channels(num_point_features, "num_point_features")
         self.max_num_voxels = checked_channels(max_num_voxels, "max_num_voxels")
@@ -147,20 +151,6 @@ _Arrays = tuple[tensorview.Tensor, tensorview.Tensor, tensorview.Tensor]
 
 
 class _ArrayVoxelizer(_Voxelizer):
-    _NDIM: ClassVar[int]
-
-    def __init__(
-        self,
-        vsize_xyz: Iterable[float],
-        coors_range_xyz: Iterable[float],
-        num_point_features: int,
-        max_num_voxels: int,
-        max_num_points_per_voxel: int,
-    ) -> None:
-        super().__init__(vsize_xyz, coors_range_xyz, num_point_features, max_num_voxels, max_num_points_per_voxel)
-        if self.ndim != self._NDIM:
-            raise ValueError(f"vsize_xyz is {self._size}, expected {self._NDIM} sizes")
-
     def point_to_voxel(self, points: tensorview.Tensor, clear_voxels: bool = True) -> _Arrays:
         """From `tensorview.from_numpy` of ``[N, F]`` points to the voxels ``[M, P, F]``, indices ``[M, D]`` and counts
         ``[M]``, each of which has ``numpy()``. `clear_voxels` has no effect."""

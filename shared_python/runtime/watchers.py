@@ -11,6 +11,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -59,6 +60,7 @@ _HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_h
 _global_hooks = [_private(f"torch.nn.modules.module:_global_{name}", True) for name in _HOOKS]
 _OWN_HOOKS = [f"_{name}" for name in _HOOKS]
 _HOOKS_AND_FORWARD = [*_OWN_HOOKS, "forward"]
+_OWN_MODULES = "torch.nn.", "geomops."
 _knows_hooks = vars(nn.Module()).keys() >= set(_OWN_HOOKS)
 
 
@@ -92,8 +94,13 @@ def may_need_gradient(tensor: Tensor) -> bool:
 
 
 def is_plain(module: Any, kind: type[nn.Module]) -> bool:
-    """Whether calling `module` does nothing but run ``kind.forward``, so that nobody would miss the call."""
-    return type(module) is kind and _knows_hooks and not any(map(module.__dict__.get, _HOOKS_AND_FORWARD))
+    """Whether calling `module` does nothing but run the forward that torch or geomops gave `kind`, so that nobody would
+    miss the call."""
+    if type(module) is not kind or not _knows_hooks or any(map(module.__dict__.get, _HOOKS_AND_FORWARD)):
+        return False
+    # Programs replace a class's forward, to profile or export a model. A wrapper takes over all but the globals.
+    forward: Any = kind.forward
+    return type(forward) is FunctionType and forward.__globals__.get("__name__", "").startswith(_OWN_MODULES)
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -106,11 +113,12 @@ def stay_unhooked(modules: Sequence[nn.Module]) -> Callable[[], bool]:
     kinds, dicts = list(map(type, modules)), list(map(vars, modules))
     owners, names = [each for each in dicts for _ in _HOOKS], _OWN_HOOKS * len(dicts)
     forward = ["forward"] * len(dicts)
-    forwards = list(map(dict.get, dicts, forward))
+    forwards, inherited = list(map(dict.get, dicts, forward)), list(map(getattr, kinds, forward))
     return lambda: (
         not any(map(dict.get, owners, names))
         and list(map(type, modules)) == kinds
         and list(map(dict.get, dicts, forward)) == forwards
+        and list(map(getattr, kinds, forward)) == inherited
     )
 
 

@@ -2,6 +2,7 @@
 
 import enum
 import re
+from functools import wraps
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 import geomops.sparsetensor as ME
 from geomops.sparsetensor import MinkowskiFunctional as MEF
 from geomops.sparsetensor import explain_fusion
+from geomops.sparsetensor.modules.resnet_block import BasicBlock
 
 
 def conv(size=3, stride=1, **options):
@@ -251,6 +253,19 @@ def test_a_forward_that_holds_too_much_is_left_at_once():
             return [self.relu(_head(self, x)), *[x * each for each in range(400)]]
 
     assert explain_fusion(Block()) == "(model): left, because it is too long to check"
+
+
+@pytest.mark.parametrize(
+    "kind", [ME.MinkowskiConvolution, ME.MinkowskiBatchNorm, ME.MinkowskiReLU, nn.BatchNorm1d, nn.ReLU]
+)
+def test_a_forward_that_is_replaced_on_the_class_runs(pair, make_input, monkeypatch, kind):
+    model = pair(nn.Sequential(conv(), norm(), ME.MinkowskiReLU(), BasicBlock(8, 8, dimension=2)))[0]
+    make, features = make_input(model)
+    model(make(features))
+    original, calls = kind.forward, []
+    monkeypatch.setattr(kind, "forward", wraps(original)(lambda *args: (calls.append(1), original(*args))[1]))
+    model(make(features))
+    assert len(calls) == 3
 
 
 def test_subclasses_and_hooks_are_left(pair, assert_same):

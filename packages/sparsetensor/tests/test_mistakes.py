@@ -53,6 +53,7 @@ def run(on_line, device):
         ("ME.MinkowskiGlobalMaxPooling(3)", ValueError, "If it is the dimension"),
         ("ME.MinkowskiMaxPooling(2, 1.5, dimension=1)", TypeError, "stride is 1.5"),
         ("ME.utils.sparse_quantize(x.C, labels=x.C[:, 0], ignore_label=None)", TypeError, "ignore_label is None"),
+        ("x.features_at_coordinates(x.C.float().to('meta'))", RuntimeError, "query is on meta"),
         # The dtype
         ("conv(x.double())", ValueError, "features are torch.float64, expected torch.float32 like the layer's kernel"),
         ("conv.double()(x)", ValueError, r"features are torch.float32.*to\(torch.float64\)"),

@@ -33,7 +33,7 @@ def _wrap_tensor(input: Kind, F: Tensor) -> Kind:
     """The features `F` on the coordinates of `input`. Projects import this name for functions of their own."""
     require_tensor_or_field(input)
     wrapped = input._like(input._features)
-    wrapped.features = F
+    wrapped._replace_features(F)
     return wrapped
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._runtime.checks import require_count, require_same_device, require_tensor
+from .._runtime.checks import require_count
 from .._runtime.native import native
 from .._runtime.ops import op
 from .._runtime.watchers import constant, eager
@@ -72,8 +72,6 @@ def interpolate(
     features: Tensor, sites: CoordinateMap, stride: Sequence[int], query: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The features at each query, and the ``[M, 2^D]`` rows (-1 if absent) and weights that they came from."""
-    require_tensor(query, "query")
-    require_same_device(query, "query", features, "the features")
     features = as_floating(features)
     corners, weights, fits = corners_around(query, stride, features.dtype)
     rows = sites.find(corners).view(weights.shape).where(fits, -1)

@@ -73,6 +73,9 @@ class TensorBase:
 
     @features.setter
     def features(self, features: Tensor) -> None:
+        self._replace_features(features)
+
+    def _replace_features(self, features: Tensor) -> None:
         require_tensor(features, "features")
         if features.dim() != 2 or features.shape[0] != len(self):
             raise AssertedValueError(f"features has shape {list(features.shape)}, expected [{len(self)}, C]")

@@ -18,7 +18,7 @@ from .._runtime.storage import require_format
 from .._runtime.watchers import constant, eager, outside_tools
 from .coordinates import as_coordinates, coarser, require_columns
 from .enums import CoordinateMapType, GPUMemoryAllocatorType, MinkowskiAlgorithm, RegionType
-from .errors import AssertedTypeError, AssertedValueError, checked_dimension, per_axis
+from .errors import AssertedTypeError, AssertedValueError, checked_dimension, per_axis, require_same_device
 from .kernel import KernelGenerator, offsets_of
 from .keys import CoordinateMapKey
 from .left_out import keywords
@@ -178,6 +178,7 @@ class CoordinateManager:
         the map has, they are its int64 row there, its int64 row of `samples`, and its weight: three of ``[T]``."""
         sites = self._map(key)
         require_columns(samples, "samples", self.D, "M")
+        require_same_device(samples, "samples", sites.coordinates, "the map")
         no_features = as_floating(sites.coordinates.new_empty(sites.rows, 0, dtype=samples.dtype))
         _, rows, weights = interpolate(no_features, sites, sites.stride, samples)
         return list(present_corners(rows, weights.to(no_features.dtype)))

@@ -17,7 +17,7 @@ from .containers import container
 from .coordinates import as_coordinates, require_columns
 from .dense import Grid, to_coo, to_dense
 from .enums import GPUMemoryAllocatorType, MinkowskiAlgorithm, SparseTensorQuantizationMode
-from .errors import AssertedTypeError, AssertedValueError, per_axis
+from .errors import AssertedTypeError, AssertedValueError, per_axis, require_same_device
 from .keys import CoordinateMapKey
 from .left_out import keywords
 from .manager import CoordinateManager
@@ -175,6 +175,7 @@ class SparseTensor(TensorBase):
     @eager
     def _interpolate(self, query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         require_columns(query, "query", self.D, "M")
+        require_same_device(query, "query", self._features, "the features")
         return interpolate(self._features, self._manager._maps[self._key], self.tensor_stride, query)
 
     def interpolate(self, X: field.TensorField) -> field.TensorField:

@@ -32,12 +32,11 @@ def test_dense_reports_the_least_coordinate_without_subtracting_it(on_line):
     assert ME.MinkowskiToDenseTensor((1, 1, 3))(on_line([1], [5])).tolist() == [[[0, 5, 0]]]
 
 
-def test_arrays_follow_an_edit_of_the_coordinates_and_layers_do_not(on_line):
+def test_an_edit_of_the_coordinates_changes_no_array_and_no_layer(on_line):
     x = on_line()
     x.C[:, 1] += 2
-    assert x.dense()[0].tolist() == [[[0, 1, 2, 3, 0, 4]]]
-    x._C = x.C + x.C.new_tensor([0, 3])
-    assert x.sparse()[1].tolist() == [[4]]
+    assert x.dense(min_coordinate=torch.IntTensor([-1]))[0].tolist() == [[[1, 2, 3, 0, 4]]]
+    assert x.sparse()[1].tolist() == [[-1]]
     assert ME.MinkowskiReLU()(x).C[:, 1].tolist() == [-1, 0, 1, 3]
 
 

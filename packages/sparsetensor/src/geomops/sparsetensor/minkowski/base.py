@@ -85,7 +85,7 @@ class TensorBase:
     @property
     def coordinates(self) -> Tensor:
         """``[N, 1 + D]``, batch index first: int32 in a sparse tensor, and floating in a field. It is this object's own
-        copy, so editing it changes no layer's result."""
+        copy, so editing it changes no layer's result, and no dense array."""
         return self._copy_coordinates() if self._coordinates is None else self._coordinates
 
     @outside_tools
@@ -100,14 +100,8 @@ class TensorBase:
 
     F, C, D = features, coordinates, dimension
 
-    def _replace_coordinates(self, coordinates: Tensor) -> None:
-        require_tensor(coordinates, "_C")
-        if coordinates.shape != (len(self), 1 + self.D):
-            raise AssertedValueError(f"_C has shape {list(coordinates.shape)}, expected {[len(self), 1 + self.D]}")
-        self._coordinates = coordinates
-
-    # Code written for MinkowskiEngine reads these, and assigns to the first two.
-    _F, _C, _D = features, property(operator.attrgetter("coordinates"), _replace_coordinates), dimension
+    # Code written for MinkowskiEngine reads these, and assigns to the first.
+    _F, _C, _D = features, coordinates, dimension
 
     coords, feats = retired_attribute("SparseTensor.coords"), retired_attribute("SparseTensor.feats")
     coords_key, coords_man = retired_attribute("coords_key"), retired_attribute("coords_man")

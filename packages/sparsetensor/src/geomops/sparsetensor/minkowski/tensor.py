@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._core.cells import interpolate
 from .._core.groups import Groups
-from .._runtime.watchers import constant, eager
+from .._runtime.watchers import eager
 from . import construction, field
 from .base import TensorBase, require_tensor_or_field
 from .containers import container
@@ -223,7 +223,8 @@ class SparseTensor(TensorBase):
         Returns:
             The array ``[B, C, *sizes]``, the least coordinate int32 ``[1, D]``, and the tensor stride int32 ``[D]``.
         """
-        return to_dense(self._features, self._grid(contract_stride), shape, min_coordinate)
+        grid = Grid(self._sites().coordinates, self.tensor_stride, contract_stride)
+        return to_dense(self._features, grid, shape, min_coordinate)
 
     @eager
     def sparse(
@@ -239,12 +240,8 @@ class SparseTensor(TensorBase):
         Returns:
             The COO tensor ``[B, *sizes, C]``, its origin int32 ``[1, D]``, and the tensor stride int32 ``[D]``.
         """
-        return to_coo(self._features, self._grid(contract_coords), min_coords, max_coords)
-
-    def _grid(self, contract: bool) -> Grid:
-        """Of `C` as the user may have edited it, since programs shift it in place before they ask for an array."""
-        own = self._coordinates
-        return Grid(self._sites().coordinates if own is None else constant(own, "C"), self.tensor_stride, contract)
+        grid = Grid(self._sites().coordinates, self.tensor_stride, contract_coords)
+        return to_coo(self._features, grid, min_coords, max_coords)
 
 
 def get_coords_map(x: SparseTensor, y: SparseTensor) -> tuple[Tensor, Tensor]:

@@ -4,8 +4,10 @@ import io
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from geomops.scatter import DynamicScatter, Voxelization, scatter_min, scatter_softmax, scatter_sum
+import geomops.scatter
+from geomops.scatter import DynamicScatter, Voxelization, reference, scatter_min, scatter_softmax, scatter_sum
 
 UNIT = [1, 1, 1], [0, 0, 0, 4, 4, 4]
 
@@ -119,6 +121,59 @@ def test_a_trace_survives_saving(call, device, example, with_gradient):
     file.seek(0)
     args = example(device)
     torch.testing.assert_close(with_gradient(torch.jit.load(file), *args), with_gradient(call, *args))
+
+
+TRACERS = {
+    "jit": torch.jit.trace,
+    "make_fx": lambda module, inputs: make_fx(module)(*inputs),
+    "export": lambda module, inputs: torch.export.export(module, inputs, strict=False).module(),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_program_made_with_an_expanded_index_serves_any(tracer, device):
+    def call(ops, src, index):
+        by_index = [ops.scatter(src, index, 1, dim_size=4, reduce=how) for how in ("sum", "max")]
+        return *by_index, ops.gather_coo(src, index), ops.segment_csr(src, index)
+
+    src, index = torch.randn(2, 3, 2, device=device), torch.tensor([[0, 1, 1], [0, 2, 2]], device=device)
+    program = TRACERS[tracer](Calling(lambda *args: call(geomops.scatter, *args)), (src, index[0].expand(2, 3)))
+    torch.testing.assert_close(program(src, index), call(reference, src, index))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize("traced_length", [0, 3])
+def test_a_trace_finds_the_winners_of_empty_and_full_sources(traced_length, device):
+    src, index = torch.tensor([[2.0, 1], [3, 4]], device=device), torch.tensor([[0, 0], [1, 0]], device=device)
+    given = src.new_ones(2, traced_length), index.new_zeros(2, traced_length)
+    traced = torch.jit.trace(lambda src, index: scatter_min(src, index, 1, dim_size=2)[1], given)
+    assert traced(src, index).tolist() == [[1, 2], [1, 0]]
+    assert traced(src[:, :0], index[:, :0]).tolist() == [[0, 0], [0, 0]]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="an older torch cannot export sizes that come from the data")
+def test_exporting_an_encoder_that_drops_points(device):
+    def encode(ops, points, cells):
+        kept = cells >= 0
+        points, voxels = points[kept], cells[kept].unique(return_inverse=True)[1]
+        offsets = points - ops.scatter(points, voxels, 0, reduce="mean")[voxels]
+        by_head = ops.scatter_max(offsets.unflatten(1, (2, 2)), voxels, 0)
+        return *by_head, ops.scatter(points.t(), voxels), ops.scatter(voxels, voxels)
+
+    points, cells = torch.randn(6, 4, device=device), torch.tensor([9, -1, 2, 9, 2, 9], device=device)
+    program = torch.export.export(Calling(lambda *args: encode(geomops.scatter, *args)), (points, cells)).module()
+    for others in (cells.roll(1) - 3, -cells.abs()):
+        torch.testing.assert_close(program(points, others), encode(reference, points, others))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="an older torch breaks its graph at item()")
+def test_compiling_a_dim_size_that_comes_from_the_data(device):
+    def call(src, index):
+        return scatter_sum(src, index, dim_size=index.max().item() + 2)
+
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager")
+    assert compiled(torch.ones(3, device=device), torch.tensor([1, 0, 1], device=device)).tolist() == [1, 2, 0]
 
 
 def test_meta_tensors(sized_call, example, with_gradient):

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from . import _ops
-from ._rows import INTEGERS, NUMBERS, Rows, check_out, expand
+from ._rows import INTEGERS, NUMBERS, Rows, check_out, expand, with_own_entries
 from ._runtime.checks import require_count, require_dtype, require_integer, require_same_device, require_tensor
 from ._runtime.watchers import is_constant, is_jit_tracing
 from ._scripting import is_scripting
@@ -17,17 +18,20 @@ from ._scripting import is_scripting
 def size_of(index: Tensor, dim_size: int | None) -> Any:
     """The number of groups. Without `dim_size` this waits for the device. Under `torch.jit.trace`, whose sizes are
     tensors, it stays one."""
-    if type(dim_size) is int:
-        if dim_size < 0:
-            raise ValueError(f"dim_size is {dim_size}, expected 0 or more")
-        return dim_size
-    if dim_size is not None:
-        require_integer(dim_size, "dim_size")
+    if dim_size is None:
+        require_count(index.shape[0] if index.dim() == 1 else 0, "rows")
+        return largest_entry(index, 1, "index", "dim_size as an int")
+    if type(dim_size) is not int:
         if isinstance(dim_size, Tensor) and not is_traced():
-            return _value_of(dim_size, "dim_size", "dim_size as an int")
-        return dim_size
-    require_count(index.shape[0] if index.dim() == 1 else 0, "rows")
-    return largest_entry(index, 1, "index", "dim_size as an int")
+            dim_size = _value_of(dim_size, "dim_size", "dim_size as an int")
+        require_integer(dim_size, "dim_size")
+        if isinstance(dim_size, (Tensor, torch.SymInt)):
+            return dim_size
+        dim_size = int(dim_size)
+    # To the compiler, a number that comes from the data is an int too, but one that it cannot compare.
+    if not is_dynamo_compiling() and dim_size < 0:
+        raise ValueError(f"dim_size is {dim_size}, expected 0 or more")
+    return dim_size
 
 
 def is_traced() -> bool:
@@ -36,10 +40,13 @@ def is_traced() -> bool:
 
 def largest_entry(tensor: Tensor, more: int, name: str, instead: str) -> Any:
     """``tensor.max() + more``, or 0 if it is empty. A negative entry counts as 0, for a kernel to report."""
-    if is_traced():
-        entries = tensor.flatten().long()
-        return torch.cat([entries.clamp(min=0) + more, entries.new_zeros(1)]).max()
-    return torch.sym_max(_value_of(tensor.max(), name, instead), 0) + more if tensor.numel() else 0
+    count = tensor.numel()
+    if type(count) is int:
+        return torch.sym_max(_value_of(tensor.max(), name, instead), 0) + more if count else 0
+    # Whether it is empty is known only when the traced or exported program runs.
+    entries = tensor.flatten().long()
+    largest = torch.cat([entries.clamp(min=0) + more, entries.new_zeros(1)]).max()
+    return largest if is_traced() else torch.sym_max(_value_of(largest, name, instead), 0)
 
 
 def _value_of(number: Tensor, name: str, instead: str) -> Any:
@@ -77,7 +84,7 @@ def broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:
         require_tensor(other, "other")
         dim = _checked_axis(dim, other, "other")
         require_count(other.shape[dim], "rows")
-        return expand(_aligned(src, dim, other.dim()), "src", src, list(other.shape), other, "other")
+        return expand(_aligned(src, dim, other.dim()), "src", src, list(other.shape), other, dim, "other")
     return _aligned(src, dim + other.dim() if dim < 0 else dim, other.dim()).expand_as(other)
 
 
@@ -128,9 +135,12 @@ class Call:
         dtypes: tuple[torch.dtype, ...] = NUMBERS,
         out_dtype: torch.dtype | None = None,
     ) -> None:
-        require_dtype(src, "src", dtypes)
-        require_dtype(index, "index", INTEGERS)
-        require_same_device(index, "index", src, "src")
+        # One test first, since a small call's time is all in Python.
+        are_tensors = isinstance(src, Tensor) and isinstance(index, Tensor)
+        if not (are_tensors and src.dtype in dtypes and index.dtype in INTEGERS and src.device == index.device):
+            require_dtype(src, "src", dtypes)
+            require_dtype(index, "index", INTEGERS)
+            require_same_device(index, "index", src, "src")
         self.src, self.index, self.out = src, index, out
         shape = src.shape
         self.dim = dim = 0 if type(dim) is int and dim == 0 and shape else _checked_axis(dim, src, "src")
@@ -142,8 +152,8 @@ class Call:
         self.size = size_of(index, dim_size) if out is None else out.shape[dim]
 
     def _expand(self, index: Tensor) -> Tensor:
-        src = self.src
-        return expand(_aligned(index, self.dim, src.dim()), "index", index, list(src.shape), src)
+        src, dim = self.src, self.dim
+        return expand(_aligned(with_own_entries(index), dim, src.dim()), "index", index, list(src.shape), src, dim)
 
     def expanded_index(self) -> Tensor:
         """The index with the shape of `src`, in int64, for torch's own ops."""
@@ -153,11 +163,14 @@ class Call:
 
     def changes_along_last_axis(self) -> bool:
         """Whether neighbours in `src` may belong to different groups, although it has channels."""
-        return self._expanded is not None and (self.dim == self.src.dim() - 1 or self._expanded.stride(-1) != 0)
+        if self._expanded is None:
+            return False
+        axes = self.src.dim()
+        return self.dim == axes - 1 or self._expanded.stride(-1) != 0 or (self.index.dim() == axes and is_traced())
 
     def for_kernels(self) -> tuple[Rows, Tensor]:
         """How to see `src` as rows by channels, and the group of each row."""
-        if self._expanded is None:
+        if self._expanded is None or (self.dim == 0 and self.index.shape == (self.src.shape[0],)):
             return Rows(self.src.shape, 0), self.index
         own_axes = self.index.dim()
         rows = Rows(self.src.shape, self.dim, self._expanded, 0 if own_axes == 1 else own_axes)

@@ -8,7 +8,7 @@ from torch import Tensor
 from . import _reduce
 from ._call import Call, flat_groups, last_axis
 from ._portable import refuse_onnx
-from ._rows import NUMBERS, WITH_COMPLEX, Rows, check_out, expand, require_reduction
+from ._rows import NUMBERS, WITH_COMPLEX, Rows, check_out, expand, require_reduction, with_own_entries
 from ._runtime.checks import require_dtype
 from ._scripting import is_scripting, scriptable
 
@@ -153,10 +153,10 @@ def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     size, length = src.shape[dim], index.shape[dim]
     if out is not None:
         check_out(out, src, dim, length)
-    if dim == 0 and src.dim() <= 2:
+    if dim == 0:
         rows, groups = Rows(src.shape, dim, length=length), index
     else:
-        index = expand(index, "index", index, [*src.shape[:dim], length], src)
+        index = expand(with_own_entries(index), "index", index, [*src.shape[:dim], length], src, dim)
         rows = Rows(src.shape, dim, index, dim, length)
         groups = flat_groups(rows, index, size)
     result = rows.gather(src, groups)

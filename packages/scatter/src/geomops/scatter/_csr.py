@@ -8,7 +8,7 @@ from torch import Tensor
 from . import _ops
 from ._call import largest_entry, last_axis
 from ._portable import refuse_onnx
-from ._rows import NUMBERS, WITH_COMPLEX, Rows, check_out, expand, require_reduction
+from ._rows import NUMBERS, WITH_COMPLEX, Rows, check_out, expand, require_reduction, with_own_entries
 from ._runtime.checks import require_dtype
 from ._scripting import is_scripting, scriptable
 
@@ -25,10 +25,10 @@ def _checked(src: Tensor, indptr: Tensor, dtypes: tuple[torch.dtype, ...]) -> tu
 
 def _lay_out(src: Tensor, indptr: Tensor, dim: int, length: int) -> tuple[Rows, Tensor]:
     """The rows of a tensor like `src` with `length` along `dim`, and their layout."""
-    if dim == 0 and src.dim() <= 2:
+    if dim == 0:
         rows, offsets = Rows(src.shape, dim, length=length), indptr[None]
     else:
-        indptr = expand(indptr, "indptr", indptr, [*src.shape[:dim], indptr.shape[-1]], src)
+        indptr = expand(with_own_entries(indptr), "indptr", indptr, [*src.shape[:dim], indptr.shape[-1]], src, dim)
         rows = Rows(src.shape, dim, indptr, dim, length)
         offsets = rows.compact(indptr)[..., 0]
     return rows, _ops.group_csr(offsets, length)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from . import _ops
 from ._runtime.checks import FLOATING, require_dtype, require_same_device
-from ._runtime.watchers import is_jit_tracing
+from ._runtime.watchers import is_constant, is_jit_tracing
 
 NUMBERS = (*FLOATING, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 WITH_COMPLEX = (*NUMBERS, torch.complex64, torch.complex128)
@@ -25,6 +26,14 @@ def wide(tensor: Tensor) -> Tensor:
     return tensor.to(wide_dtype(tensor.dtype))
 
 
+def with_own_entries(index: Tensor) -> Tensor:
+    """A stride of 0 is taken to mean that an index does not change along that axis, but an exported program may be run
+    on one that does. `torch.compile` checks strides before it runs, and under `torch.jit.trace` they are not asked."""
+    if index.dim() <= 1 or is_dynamo_compiling() or 0 not in index.stride() or is_jit_tracing() or is_constant(index):
+        return index
+    return index.contiguous()
+
+
 def _product(sizes: list[int]) -> int:
     total = 1
     for size in sizes:
@@ -37,7 +46,8 @@ class Rows:
 
     Rows are numbered as [outer, length, inner] and groups as [outer, size, inner], where `length` is along `dim`.
     `index` has been expanded, so a stride of 0 shows where it does not change. It may lack trailing axes. The
-    user's own index had the first `own_axes`. For a gather, `shape` is that of the groups and `length` is given.
+    user's own index had the first `own_axes`. Without an `index`, `dim` is 0 and the other axes are channels. For a
+    gather, `shape` is that of the groups and `length` is given.
     """
 
     def __init__(
@@ -46,12 +56,12 @@ class Rows:
         self._shape, self._dim = shape, dim
         self.length = shape[dim] if length is None else length
         self.outer = self.inner = 1
-        # None stands for the usual case, a vector or matrix that is rows by channels already.
+        # None stands for the usual case, in which no axis need move.
         self._order: list[int] | None = None
         if index is None:
             return
         # A trace may be run on an index that changes along an axis where this one does not.
-        uncertain = own_axes if not torch.compiler.is_compiling() and is_jit_tracing() else 0
+        uncertain = own_axes if own_axes and not is_dynamo_compiling() and is_jit_tracing() else 0
         varying = [
             axis
             for axis in range(index.dim())
@@ -81,6 +91,8 @@ class Rows:
         """A source or a result as rows by channels. Integers become int64."""
         if self._order is not None:
             tensor = tensor.permute(self._order).reshape(self.groups(tensor.shape[self._dim]), self._channels)
+        elif len(self._shape) > 2:
+            tensor = tensor.flatten(1)
         return tensor if tensor.is_floating_point() else tensor.long()
 
     def restore(self, matrix: Tensor, size: int, dtype: torch.dtype) -> Tensor:
@@ -89,6 +101,8 @@ class Rows:
             order = self._order
             matrix = matrix.reshape([size if axis == self._dim else self._shape[axis] for axis in order])
             matrix = matrix.permute([order.index(axis) for axis in range(len(order))]).contiguous()
+        elif len(self._shape) > 2:
+            matrix = matrix.reshape(size, *self._shape[1:])
         return matrix if matrix.dtype == dtype else matrix.to(dtype)
 
     def restore_column(self, column: Tensor, size: int) -> Tensor:
@@ -105,8 +119,10 @@ class Rows:
     def extremum(self, src: Tensor, groups: Tensor, size: int, largest: bool) -> tuple[Tensor, Tensor]:
         """Each group's extreme value, and its position along `dim`."""
         values, winners = _ops.extremum(self.flatten(src), groups, self.groups(size), largest, True, True)
-        if not self.is_one_list and src.numel() > 0:
-            winners = torch.where(winners == self.groups(self.length), self.length, winners // self.inner % self.length)
+        if not self.is_one_list:
+            length = self.length  # a tensor under `torch.jit.trace`
+            period = length.clamp(min=1) if isinstance(length, Tensor) else max(length, 1)
+            winners = torch.where(winners == self.groups(length), length, winners // self.inner % period)
         return self.restore(values, size, src.dtype), self.restore(winners, size, torch.int64)
 
     def extremum_values(self, src: Tensor, groups: Tensor, size: int, largest: bool) -> Tensor:
@@ -143,10 +159,16 @@ def check_out(out: Tensor, src: Tensor, dim: int, size: int | None = None, dtype
         raise ValueError(f"out has shape {list(out.shape)}, expected {expected}")
 
 
-def expand(index: Tensor, name: str, given: Tensor, shape: list[int], src: Tensor, src_name: str = "src") -> Tensor:
-    """`index`, a view of the argument `given`, expanded to `shape`."""
-    if index.dim() != len(shape) or any(index.shape[i] not in (1, shape[i]) for i in range(len(shape))):
+def expand(
+    index: Tensor, name: str, given: Tensor, shape: list[int], src: Tensor, dim: int, src_name: str = "src"
+) -> Tensor:
+    """`index`, which is the argument `given` with its axes in place, expanded to `shape`."""
+    fits = index.dim() == len(shape)
+    for size, wanted in zip(index.shape, shape, strict=False):
+        fits = fits and (size == wanted) | (size == 1)  # `or` would ask an exporter about a size that it cannot know
+    if not fits:
         raise ValueError(
-            f"{name} has shape {list(given.shape)}, which does not fit {src_name}, of shape {list(src.shape)}"
+            f"{name} has shape {list(given.shape)}, which does not fit {src_name}, of shape {list(src.shape)}, when "
+            f"its groups lie along axis {dim}"
         )
     return index.expand(shape)

@@ -2,6 +2,7 @@
 
 import io
 import re
+import weakref
 from pathlib import Path
 
 import pytest
@@ -263,6 +264,26 @@ def test_one_gradient_alone_is_the_same(device, strategy, kind, which):
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
+def test_a_block_from_inference_mode_gives_the_positions_a_gradient(device, strategy):
+    fmap1, fmap2, coords = drawn(device)
+    with torch.inference_mode():
+        block = CorrBlock(fmap1, fmap2, 2, 1)
+    block(coords).sin().sum().backward()
+    (expected,) = torch.autograd.grad(plain_block(fmap1, fmap2, 2, 1)(coords).sin().sum(), coords)
+    torch.testing.assert_close(coords.grad, expected, rtol=1e-4, atol=1e-4)
+    assert (fmap1.grad, fmap2.grad) == (None, None)
+
+
+@pytest.mark.parametrize("positions_train", [False, True])
+def test_a_loss_that_is_kept_after_backward_does_not_keep_the_volume(device, positions_train):
+    fmap1, fmap2, coords = drawn(device)
+    block = CorrBlock(fmap1, fmap2, 2, 1)
+    volume, loss = weakref.ref(block._operands.volume), block(coords.requires_grad_(positions_train)).sum()
+    del block
+    loss.backward()
+    assert volume() is None
+
+
 @pytest.mark.parametrize("which", range(3))
 def test_other_derivatives_are_refused(device, which):
     leaves = drawn(device)
@@ -326,6 +347,14 @@ def test_export_save_and_load(device):
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated", "ignore::torch.jit.TracerWarning")
 def test_trace_serves_other_sizes(device):
     assert_like_eager(torch.jit.trace(Refiner(), tuple(drawn(device))), drawn(device, (1, 40, 9, 12)))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated", "ignore::torch.jit.TracerWarning")
+def test_a_trace_refuses_shapes_that_do_not_fit():
+    traced = torch.jit.trace(lambda fmap1, fmap2, coords: CorrBlock(fmap1, fmap2)(coords), (MAP, MAP, COORDS))
+    for inputs in ((MAP, MAP[:, :2], COORDS), (MAP, MAP, COORDS.mT)):
+        with pytest.raises(RuntimeError, match="must match"):
+            traced(*inputs)
 
 
 def test_gradients_for_each_sample(device, strategy):

@@ -57,13 +57,15 @@ class LookUpAtCoords(Function):
 
     @staticmethod
     def forward(ctx: Any, ticket: Tensor, coords: Tensor, operands: Operands) -> Tensor:
-        ctx.operands = operands
-        ctx.save_for_backward(coords)
+        # Saved as a tensor, the volume is freed by backward and by a checkpoint, even if the graph is kept.
+        ctx.operands = operands._replace(volume=None)
+        ctx.save_for_backward(coords, operands.volume)
         return look_up.unintercepted(*operands, coords, 0)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return grad, coords_gradient(ctx.operands, ctx.saved_tensors[0], grad), None
+        coords, volume = ctx.saved_tensors
+        return grad, coords_gradient(ctx.operands._replace(volume=volume), coords, grad), None
 
 
 _start_batch, _look_up_at_coords = bare_apply(LookUpBatch), bare_apply(LookUpAtCoords)

@@ -16,7 +16,8 @@ from ._runtime.watchers import is_jit_tracing, may_need_gradient
 
 
 def sizes_are_tensors() -> bool:
-    """They are under `torch.jit.trace`, which cannot follow a check of them. The kernels' own checks remain."""
+    """They are under `torch.jit.trace`, which cannot follow a check of them. It does record an `expand` to the sizes
+    expected, which fails where padding would hide a wrong one from the kernels' own checks."""
     return not torch.compiler.is_compiling() and is_jit_tracing()
 
 
@@ -49,9 +50,10 @@ def checked_maps(named: dict[str, Tensor], flat: bool) -> list[Tensor]:
         require_same_device(map, name, first, "fmap1")
         if map.dtype != first.dtype:
             raise RuntimeError(f"{name} is {map.dtype}, expected fmap1's dtype, {first.dtype}")
-        if sizes_are_tensors():
-            continue
         shape, shared = list(map.shape), 3 if flat else 2
+        if sizes_are_tensors():
+            maps[place] = map.expand(*first.shape[:shared], *shape[shared:])
+            continue
         if shape[:shared] != list(first.shape[:shared]):
             what = "batch size, channels and height" if flat else "batch size and channels"
             raise ValueError(f"{name} has shape {shape}, expected fmap1's {what}, {list(first.shape[:shared])}")
@@ -69,7 +71,9 @@ def checked_coords(coords: Tensor, fmap1: Sequence[int], first: Tensor, flat: bo
     """`coords` in float32 or float64. A copy lets the caller update them in place before backward."""
     _require_image(coords, "coords")
     require_same_device(coords, "coords", first, "fmap1")
-    if not sizes_are_tensors():
+    if sizes_are_tensors():
+        coords = coords.expand(fmap1[0], -1, fmap1[2], fmap1[3])
+    else:
         batch, axes, height, width = coords.shape
         if (batch, height, width) != (fmap1[0], fmap1[2], fmap1[3]) or not (axes == 2 or (flat and axes == 1)):
             expected = f"[{fmap1[0]}, {'1 or 2' if flat else 2}, {fmap1[2]}, {fmap1[3]}]"

@@ -17,7 +17,7 @@ from ._lookup import (
 )
 from ._lookup_ops import MAX_LEVELS, POOLED_LEVELS, Operands, all_pairs, look_up, pack_levels, packed_sizes
 from ._runtime.checks import require_tensor
-from ._runtime.watchers import is_intercepted
+from ._runtime.watchers import is_intercepted, outside_inference_mode
 
 # A block stores its volume if that fits this budget,
 _MAX_VOLUME_BYTES = 2 << 30
@@ -30,6 +30,23 @@ def _should_store(pixels: int, columns: int, element_size: int) -> bool:
     if not (isinstance(pixels, int) and isinstance(columns, int)):
         return False
     return columns <= _MAX_VOLUME_COLUMNS and pixels * columns * element_size <= _MAX_VOLUME_BYTES
+
+
+@outside_inference_mode
+def _packed(
+    fmap1: Tensor, fmap2: Tensor, levels: int, flat: bool, trains: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Both maps as the kernels read them, and their volume if it is to be stored."""
+    batch, _, height, width = fmap1.shape
+    # In 1-D the kernel pools as it samples, so the volume has only level 0, and only backward reads the others.
+    stored_levels = 1 if flat and levels <= POOLED_LEVELS else levels
+    _, columns, _ = packed_sizes(fmap2.shape, stored_levels, flat)
+    if not _should_store(batch * height * width, columns, fmap1.element_size()):
+        return pack_levels(fmap1, 1, flat, True), pack_levels(fmap2, levels, flat, True), None
+    first = pack_levels(fmap1, 1, flat, False)
+    pyramid = pack_levels(fmap2, levels if trains else stored_levels, flat, False)
+    pixels = width if flat else height * width
+    return first, pyramid, all_pairs(first, pyramid, pixels, list(fmap2.shape), stored_levels, flat)
 
 
 class _Block:
@@ -48,21 +65,12 @@ class _Block:
                 f"{'a width' if flat else 'sides'} of at least {2 ** (levels - 1)}"
             )
         self._shape, self._dtype = fmap1.shape, fmap1.dtype
-        batch, channels, height, width = fmap1.shape
         fmap1, fmap2 = for_kernels(fmap1), for_kernels(fmap2)
-
-        # In 1-D the kernel pools as it samples, so the volume has only level 0, and only backward reads the others.
-        stored_levels = 1 if flat and levels <= POOLED_LEVELS else levels
-        _, columns, _ = packed_sizes(fmap2.shape, stored_levels, flat)
-        stores = _should_store(batch * height * width, columns, fmap1.element_size())
         stand_ins = stand_in_if_needed(fmap1, 1, flat), stand_in_if_needed(fmap2, levels, flat)
         trains = stand_ins[0] is not None or stand_ins[1] is not None
-        first = pack_levels(fmap1.detach(), 1, flat, not stores)
-        pyramid = pack_levels(fmap2.detach(), stored_levels if stores and not trains else levels, flat, not stores)
-        pixels = width if flat else height * width
-        volume = all_pairs(first, pyramid, pixels, list(fmap2.shape), stored_levels, flat) if stores else None
-        settings = [channels, self.radius, int(flat), *[side for size in sizes for side in size]]
-        self._operands = Operands(first, pyramid, volume, *stand_ins, settings, None)
+        packed = _packed(fmap1.detach(), fmap2.detach(), levels, flat, trains)
+        settings = [fmap1.shape[1], self.radius, int(flat), *[side for size in sizes for side in size]]
+        self._operands = Operands(*packed, *stand_ins, settings, None)
         self._deferred = Deferred() if trains else None
 
     def __call__(self, coords: Tensor) -> Tensor:

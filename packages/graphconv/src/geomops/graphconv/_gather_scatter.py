@@ -20,7 +20,8 @@ def read_graph(input: Tensor, edges: Tensor | Adjacency, directed: bool | None, 
         raise ValueError("input can only have 2 dimensions.")
     if not isinstance(edges, Adjacency):
         check_edges(edges)
-        require_dtype(input, "input", FLOATING)
+        if input.dtype not in FLOATING:  # which spares a small sum a call
+            require_dtype(input, "input", FLOATING)
         return edges, None, None, _ops.TO_FIRST if directed else _ops.TO_BOTH, None
     require_dtype(input, "input", FLOATING)
     if directed is not None and bool(directed) != edges._directed:

@@ -29,12 +29,10 @@ def sort_edges(edges: Tensor, verts: int, direction: int, weighted: bool, hops: 
 def layout_if_worthwhile(input: Tensor, edges: Tensor, direction: int, weighted: bool) -> Tensor | None:
     """The layout that `neighbour_sum` would make for itself, for backward to use too. Symbolic sizes count as worth
     sorting."""
-    if is_compiling():
-        return sort_edges(edges, input.shape[0], direction, weighted, 0)
-    verts, channels = input.shape
-    terms, device = _terms(edges, direction), input.get_device()
-    if not type(terms) is type(verts) is type(channels) is int:
+    (verts, channels), terms = input.shape, _terms(edges, direction)
+    if is_compiling() or not type(terms) is type(verts) is type(channels) is int:
         return sort_edges(edges, verts, direction, weighted, 0)
+    device = input.get_device()
     if not native.should_sort(device, terms, verts, channels):
         return None
     hops = native.cluster_hops(device, verts, channels * input.element_size())

@@ -68,6 +68,12 @@ def in_forward_mode() -> bool:
     return _forward_mode.get("_current_level", 0) >= 0
 
 
+def checks_strides() -> bool:
+    """Whether `torch.compile` is tracing, and so will check the strides of later inputs. Export uses the same tracer
+    and checks none, and the public ``is_exporting`` of some releases cannot tell the two apart."""
+    return is_dynamo_compiling() and not getattr(torch.compiler, "_is_exporting_flag", True)
+
+
 def is_intercepted(tensors: Sequence[Any], pick: Callable[[Any], Sequence[Tensor | None]] | None = None) -> bool:
     """Whether a call on these tensors must go through the dispatcher to be right: under a compiler, tracer, transform
     or mode, or for a tensor whose memory does not hold its values. A profiler only looks on, and does not count.

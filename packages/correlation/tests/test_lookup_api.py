@@ -355,6 +355,9 @@ def test_a_trace_refuses_shapes_that_do_not_fit():
     for inputs in ((MAP, MAP[:, :2], COORDS), (MAP, MAP, COORDS.mT)):
         with pytest.raises(RuntimeError, match="must match"):
             traced(*inputs)
+    in_1d = torch.jit.trace(lambda fmap, coords: correlation_lookup(fmap, [fmap], coords), (MAP, COORDS[:, :1]))
+    with pytest.raises(RuntimeError, match="must match"):
+        in_1d(MAP, COORDS)
 
 
 def test_gradients_for_each_sample(device, strategy):

@@ -127,6 +127,7 @@ TRACERS = {
     "jit": torch.jit.trace,
     "make_fx": lambda module, inputs: make_fx(module)(*inputs),
     "export": lambda module, inputs: torch.export.export(module, inputs, strict=False).module(),
+    "strict export": lambda module, inputs: torch.export.export(module, inputs, strict=True).module(),
 }
 
 

@@ -124,6 +124,8 @@ def correlation_lookup(
     checked_setting(len(levels), "the number of levels", 1, MAX_LEVELS)
     _require_image(coords, "coords")
     flat = bool(coords.shape[1] == 1)
+    if flat and sizes_are_tensors():
+        coords = coords.expand(-1, 1, -1, -1)
     radius = checked_radius(radius, len(levels), flat)
     maps = checked_maps({"fmap1": fmap1, **{f"levels[{i}]": each for i, each in enumerate(levels)}}, flat)
     copy = any(may_need_gradient(each) for each in (*maps, coords))

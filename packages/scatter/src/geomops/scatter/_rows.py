@@ -8,7 +8,7 @@ from torch.compiler import is_dynamo_compiling
 
 from . import _ops
 from ._runtime.checks import FLOATING, require_dtype, require_same_device
-from ._runtime.watchers import is_constant, is_jit_tracing
+from ._runtime.watchers import checks_strides, is_constant, is_jit_tracing
 
 NUMBERS = (*FLOATING, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 WITH_COMPLEX = (*NUMBERS, torch.complex64, torch.complex128)
@@ -28,8 +28,10 @@ def wide(tensor: Tensor) -> Tensor:
 
 def with_own_entries(index: Tensor) -> Tensor:
     """A stride of 0 is taken to mean that an index does not change along that axis, but an exported program may be run
-    on one that does. `torch.compile` checks strides before it runs, and under `torch.jit.trace` they are not asked."""
-    if index.dim() <= 1 or is_dynamo_compiling() or 0 not in index.stride() or is_jit_tracing() or is_constant(index):
+    on one that does. Under `torch.jit.trace`, `Rows` does not ask."""
+    if index.dim() <= 1 or checks_strides():
+        return index
+    if not is_dynamo_compiling() and (0 not in index.stride() or is_jit_tracing() or is_constant(index)):
         return index
     return index.contiguous()
 

@@ -17,12 +17,6 @@ def scene(device, shape=(6, 7, 8), rows=120, channels=3, dtype=torch.float64, re
     return sp.SparseConvTensor(features, cells[picked].to(device), shape, 2)
 
 
-def on_cells(device, cells, shape, values=None, batch=1):
-    features = torch.randn(len(cells), 2) if values is None else torch.tensor(values)
-    indices = torch.tensor(cells, dtype=torch.int32, device=device).view(-1, 1 + len(shape))
-    return sp.SparseConvTensor(features.to(device, torch.float64).requires_grad_(), indices, shape, batch)
-
-
 def layer_of(kind, x, *args, **options):
     return getattr(sp, f"{kind}{len(x.spatial_shape)}d")(*args, **options).to(x.features)
 
@@ -36,8 +30,8 @@ def layer_of(kind, x, *args, **options):
         lambda: sp.SparseInverseConv1d(2, 2, 1, "a", bias=False),
     ],
 )
-def test_a_kernel_of_one_tap_rereads_its_weight(make, device):
-    x = on_cells(device, [[0, 3], [0, 1]], [5], [[1.0, 0], [0, 1]])
+def test_a_kernel_of_one_tap_rereads_its_weight(make, on_cells):
+    x = on_cells([[0, 3], [0, 1]], [5], [[1.0, 0], [0, 1]])
     layer = make().to(x.features)
     layer.load_state_dict({"weight": torch.tensor([1.0, 2, 3, 4]).view(2, 1, 2)})
     y = layer(x)
@@ -90,11 +84,11 @@ def test_the_tf32_setting_is_read_at_each_call(cuda, monkeypatch):
 
 @pytest.mark.parametrize("kind", [sp.SparseMaxPool1d, lambda size, **more: sp.SparseConv1d(2, 2, size, size, **more)])
 @pytest.mark.parametrize("inference", [False, True])
-def test_recording_the_most_rows(kind, inference, device):
+def test_recording_the_most_rows(kind, inference, device, on_cells):
     with torch.inference_mode(inference):
         layer = kind(2, record_voxel_count=True).to(device, torch.float64)
         for cells in ([[0, 0], [0, 2], [0, 3], [0, 6]], [[0, 0]]):
-            layer(on_cells(device, cells, [8]))
+            layer(on_cells(cells, [8]))
     state = layer.state_dict()
     most = state.pop("max_num_voxels_during_training")
     assert (most.dtype, most.tolist()) == (torch.int32, [3])
@@ -115,8 +109,8 @@ def test_eval_mode_has_the_results_and_gradients_of_train_mode(float_dtype, devi
 
 
 @pytest.mark.parametrize("cells", [[], [[0, 4, 4, 4]]], ids=["empty", "dropped"])
-def test_no_rows(cells, device):
-    x = on_cells(device, cells, [5, 5, 5])
+def test_no_rows(cells, on_cells):
+    x = on_cells(cells, [5, 5, 5])
     model = sp.SparseSequential(
         sp.SubMConv3d(2, 3, 3),
         sp.SparseConv3d(3, 3, 2, 2, indice_key="a"),

@@ -11,16 +11,6 @@ import torch
 import geomops.sparsetensor.spconv as sp
 
 
-@pytest.fixture
-def make(device):
-    def make(shape=(6, 7), rows=40, channels=3, batch=2, dtype=torch.float64):
-        indices = torch.ones(batch, *shape).nonzero().int()
-        features = torch.randn(rows, channels).to(device, dtype).requires_grad_()
-        return sp.SparseConvTensor(features, indices[torch.randperm(len(indices))[:rows]].to(device), shape, batch)
-
-    return make
-
-
 def run(x, *layers):
     return sp.SparseSequential(*layers).to(x.features)(x)
 

@@ -22,12 +22,6 @@ def scene(device, shape=(6, 7, 8), rows=120, channels=3, batch=2, dtype=torch.fl
     return sp.SparseConvTensor(features, indices.to(device), shape, batch)
 
 
-def on_cells(device, cells, shape, values=None, batch=1):
-    features = torch.randn(len(cells), 2) if values is None else torch.tensor(values)
-    indices = torch.tensor(cells, dtype=torch.int32, device=device).view(-1, 1 + len(shape))
-    return sp.SparseConvTensor(features.to(device, torch.float64).requires_grad_(), indices, shape, batch)
-
-
 def layer_of(kind, x, *args, **options):
     return getattr(sp, f"{kind}{len(x.spatial_shape)}d")(*args, **options).to(x.features)
 
@@ -188,9 +182,9 @@ def test_every_float_type(float_dtype, repeats, device, assert_sums):
     assert_sums(strided, x, y, sliding_terms(strided, x, y), tolerance)
 
 
-def test_grids_as_large_as_int32(device, assert_sums):
+def test_grids_as_large_as_int32(assert_sums, on_cells):
     corners = [[batch, *cell] for batch in (0, 2**30) for cell in itertools.product((0, LIMIT - 1, LIMIT), repeat=3)]
-    x = on_cells(device, [*corners, [0, -LIMIT - 1, 0, 0]], [2**31] * 3, batch=2**30 + 1)
+    x = on_cells([*corners, [0, -LIMIT - 1, 0, 0]], [2**31] * 3, batch=2**30 + 1)
     for layer in (layer_of("SparseConv", x, 2, 2, 3, 2, 1), layer_of("SparseConv", x, 2, 2, 3, 1, 1)):
         y = layer(x)
         assert_sums(layer, x, y, sliding_terms(layer, x, y))
@@ -232,16 +226,16 @@ def test_pools(kind, seed, device, float_dtype, assert_matches):
     assert_matches(torch.autograd.grad(y.features, x.features, grad)[0], by_features)
 
 
-def test_a_maximum_passes_nan_on_and_may_be_changed_in_place(device):
-    x = on_cells(device, [[0, 0], [0, 1], [0, 2]], [4], [[1.0], [torch.nan], [5.0]])
+def test_a_maximum_passes_nan_on_and_may_be_changed_in_place(on_cells):
+    x = on_cells([[0, 0], [0, 1], [0, 2]], [4], [[1.0], [torch.nan], [5.0]])
     y = sp.SparseMaxPool1d(2)(x).features.mul_(2)
     assert y.isnan().flatten().tolist() == [True, False]
     assert torch.autograd.grad(y.sum(), x.features)[0].flatten().tolist() == [0, 2, 2]
 
 
-def test_global_pools(device):
+def test_global_pools(on_cells):
     cells = [[2, 0], [0, 1], [2, 2], [3, 0], [-1, 0], [2, 1]]
-    x = on_cells(device, cells, [4], [[-1.0, 2], [-5, 6], [-1, 4], [9, 9], [9, 9], [-4, 3]], batch=3)
+    x = on_cells(cells, [4], [[-1.0, 2], [-5, 6], [-1, 4], [9, 9], [9, 9], [-4, 3]], batch=3)
     assert sp.SparseGlobalAvgPool()(x).tolist() == [[-5, 6], [0, 0], [-2, 3]]
     maxima = sp.SparseGlobalMaxPool()(x)
     assert maxima.tolist() == [[-5, 6], [0, 0], [-1, 4]]
@@ -263,9 +257,9 @@ def test_second_derivatives(repeats, device):
     )
 
 
-def test_the_global_mean_keeps_every_channel(device):
-    assert sp.SparseGlobalAvgPool()(on_cells(device, [[0, 0], [0, 1]], [2], [[1.0, 2], [3, 6]])).tolist() == [[2, 4]]
+def test_the_global_mean_keeps_every_channel(on_cells):
+    assert sp.SparseGlobalAvgPool()(on_cells([[0, 0], [0, 1]], [2], [[1.0, 2], [3, 6]])).tolist() == [[2, 4]]
 
 
-def test_a_maximum_does_not_start_at_zero(device):
-    assert sp.SparseMaxPool1d(2)(on_cells(device, [[0, 0], [0, 1]], [2], [[-3.0], [-1.0]])).features.tolist() == [[-1]]
+def test_a_maximum_does_not_start_at_zero(on_cells):
+    assert sp.SparseMaxPool1d(2)(on_cells([[0, 0], [0, 1]], [2], [[-3.0], [-1.0]])).features.tolist() == [[-1]]

@@ -18,16 +18,6 @@ from geomops.sparsetensor import fuse
 from geomops.sparsetensor._core import runs
 
 
-@pytest.fixture
-def make(device):
-    def make(shape=(6, 7), rows=40, channels=3, batch=2, dtype=torch.float64):
-        indices = torch.ones(batch, *shape).nonzero().int()
-        features = torch.randn(rows, channels).to(device, dtype).requires_grad_()
-        return sp.SparseConvTensor(features, indices[torch.randperm(len(indices))[:rows]].to(device), shape, batch)
-
-    return make
-
-
 def backbone():
     def unit(layer):
         return [layer, nn.BatchNorm1d(8), nn.ReLU()]

@@ -134,7 +134,7 @@ def read_norm(bn: Any, dtype: torch.dtype, rows: int, channels: int) -> Norm | N
 
 def batch_norm(bn: Any, input: Tensor) -> Tensor | None:
     """``bn(input)`` by our kernels, or None if torch's must do it."""
-    if type(bn) not in BATCH_NORMS or not is_plain(bn, type(bn)) or is_intercepted((input,)) or has_global_hooks():
+    if is_intercepted((input,)) or has_global_hooks() or type(bn) not in BATCH_NORMS or not is_plain(bn, type(bn)):
         return None
     norm = read_norm(bn, input.dtype, *input.shape)
     if norm is None:

@@ -28,7 +28,7 @@ _Derivative = TypeVar("_Derivative", bound=type)
 _Kernel = TypeVar("_Kernel", bound=Kernel)
 
 
-def _node(run: Kernel, derivative: Any) -> Kernel:
+def _node(run: Kernel, derivative: Any) -> type[Function]:
     """`run`, as a node of the autograd graph."""
     setup_context = derivative.setup_context
 
@@ -38,7 +38,7 @@ def _node(run: Kernel, derivative: Any) -> Kernel:
         return output
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(derivative.backward)}
-    return watchers.bare_apply(type(derivative.__name__, (Function,), methods))
+    return type(derivative.__name__, (Function,), methods)
 
 
 class Op:
@@ -73,9 +73,9 @@ class Op:
     def differentiate_with(self, derivative: _Derivative) -> _Derivative:
         """Decorates a class with the two functions that `torch.library.register_autograd` would take,
         ``setup_context`` and ``backward``. Without a derivative, no result of the op is differentiable."""
-        self._record = _node(self._kernel, derivative)
+        self._record = watchers.bare_apply(_node(self._kernel, derivative))
         dispatched = _node(lambda *args: watchers.pass_to_lower_levels(self.registered, *args), derivative)
-        self._record_dispatched = lambda *args: watchers.apply_at_this_level(dispatched, *args)
+        self._record_dispatched = watchers.apply_at_each_level(dispatched)
         return derivative
 
     def differentiate_as(self, composite: _Kernel) -> _Kernel:

@@ -55,6 +55,7 @@ _has_function_modes = _private("torch:_C._is_torch_function_mode_enabled", _alwa
 _frame_compiler = functools.partial(sys.modules.__contains__, "torch._dynamo")
 if TorchVersion(torch.__version__) >= "2.11":
     _frame_compiler = _private("torch:_C._dynamo.eval_frame.get_eval_frame_callback", _frame_compiler)
+_marks_export = TorchVersion(torch.__version__) >= "2.8"
 _forward_mode = vars(forward_ad)
 _HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
 _global_hooks = [_private(f"torch.nn.modules.module:_global_{name}", True) for name in _HOOKS]
@@ -71,7 +72,7 @@ def in_forward_mode() -> bool:
 def checks_strides() -> bool:
     """Whether `torch.compile` is tracing, and so will check the strides of later inputs. Export uses the same tracer
     and checks none, and the public ``is_exporting`` of some releases cannot tell the two apart."""
-    return is_dynamo_compiling() and not getattr(torch.compiler, "_is_exporting_flag", True)
+    return _marks_export and is_dynamo_compiling() and not getattr(torch.compiler, "_is_exporting_flag", True)
 
 
 def is_intercepted(tensors: Sequence[Any], pick: Callable[[Any], Sequence[Tensor | None]] | None = None) -> bool:
@@ -289,7 +290,8 @@ def host_values(tensor: Tensor, name: str) -> Any:
 # What autograd kernels need
 
 _below_autograd = _private("torch:_C._AutoDispatchBelowAutograd", None)
-_one_level_functions = _private("torch._functorch.utils:enable_single_level_autograd_function", _nothing)
+_OneLevelFunction = _private("torch.autograd.function:_SingleLevelFunction", Function)
+_allow_one_level = _private("torch._functorch.utils:enable_single_level_autograd_function", _nothing)
 _set_forward_mode = _private("torch.autograd.forward_ad:_set_fwd_grad_enabled", _nothing)
 
 
@@ -308,10 +310,19 @@ def bare_apply(function: type[Function]) -> Callable[..., Any]:
     return getattr(super(Function, function), "apply", function.apply)
 
 
-def apply_at_this_level(apply: Callable[..., Result], *args: Any) -> Result:
-    """Calls a `bare_apply` from an op's autograd kernel, which `torch.func` enters once for each of its transforms."""
-    with _one_level_functions() if _is_transforming() else _nothing():
-        return apply(*args)
+def apply_at_each_level(function: type[Function]) -> Callable[..., Any]:
+    """`bare_apply` for an op's autograd kernel, which `torch.func` enters once for each of its transforms."""
+    methods = {"forward": staticmethod(function.forward), "backward": staticmethod(function.backward)}
+    one_level: Any = type(function.__name__, (_OneLevelFunction,), methods)
+    plain = bare_apply(function)
+
+    def apply(*args: Any) -> Any:
+        if not _is_transforming():
+            return plain(*args)
+        with _allow_one_level():
+            return one_level.apply(*args)
+
+    return apply
 
 
 def pass_to_lower_levels(op: Callable[..., Any], *args: Any) -> Any:

@@ -30,6 +30,13 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _skips_where_torchscript_is_gone(monkeypatch):
+    """torch 2.16 has removed these, and a test that reaches one has nothing left to check."""
+    for name in {"trace", "script", "save"} - vars(torch.jit).keys():
+        monkeypatch.setattr(torch.jit, name, lambda *_, **__: pytest.skip("needs TorchScript"), raising=False)
+
+
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
     return torch.device(request.param)

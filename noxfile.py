@@ -36,7 +36,7 @@ NEEDS = {
 }
 
 TORCH_FOR_CPU, TORCH_FOR_GPU = "torch==2.13.0", "torch==2.11.0"  # the version tested on each
-TORCH_RANGE = ["torch==2.6.0", TORCH_FOR_CPU]  # the oldest and the newest that are supported
+TORCH_RANGE = ["torch==2.6.0", "torch==2.16.0"]  # the oldest that is supported, and the newest that is tested
 OLDEST_DRIVER = 580  # that torch, and this compiler, are CUDA 13
 COMPILER = "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]==13.0.2"
 BUILD_TOOLS = ["setuptools>=77", "pybind11>=2.13", "ninja>=1.11", "build"]

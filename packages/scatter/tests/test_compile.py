@@ -124,7 +124,7 @@ def test_a_trace_survives_saving(call, device, example, with_gradient):
 
 
 TRACERS = {
-    "jit": torch.jit.trace,
+    "jit": lambda module, inputs: torch.jit.trace(module, inputs),
     "make_fx": lambda module, inputs: make_fx(module)(*inputs),
     "export": lambda module, inputs: torch.export.export(module, inputs, strict=False).module(),
     "strict export": lambda module, inputs: torch.export.export(module, inputs, strict=True).module(),

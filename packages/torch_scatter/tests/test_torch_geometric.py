@@ -6,6 +6,8 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
+if not hasattr(torch.jit, "script"):
+    pytest.skip("PyTorch Geometric needs TorchScript", allow_module_level=True)
 pyg = pytest.importorskip("torch_geometric")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated", "ignore:.*can be accelerated")

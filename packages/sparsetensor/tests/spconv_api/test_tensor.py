@@ -172,7 +172,7 @@ def test_dense_refuses_a_grid_past_its_limit():
 def saved_and_loaded(value, **options):
     file = io.BytesIO()
     torch.save(value, file, **options)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=isinstance(value, sp.SparseConvTensor))
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=isinstance(value, sp.SparseConvTensor) and not options)
 
 
 def in_the_older_format(value):

@@ -73,8 +73,9 @@ def read_text(path: Path) -> Array:
         raise ScanError(f"line {row + 1}, {lines[row][:80]!r}, {cause}") from None
     if spellings == {"whole", "either"}:
         raise ScanError("its commas, as in 1,234, may separate thousands or decimals: write the numbers without them")
-    if not places and width > 3 and len(table) > 10 and (np.diff(table[:, 0]) >= 0).all() and (table[:, 0] % 1).any():
-        raise ScanError(f"its first column only rises, so it may be a time: {NAME_THEM}")
+    starts_with_x = places or width == 3 or path.suffix.lower().startswith((".xyz", ".pts"))
+    if not starts_with_x and len(table) > 10 and (np.diff(table[:, 0]) >= 0).all() and (table[:, 0] % 1).any():
+        raise ScanError(f"its first column only rises, so it may be a time, or x in order: {NAME_THEM}")
     return table[:, places] if places else points_of(table)
 
 

@@ -317,6 +317,14 @@ def test_text_that_is_unclear(write, contents, advice):
     refused(write("scan.csv", contents.encode()), advice)
 
 
+@pytest.mark.parametrize("suffix", ["xyz", "xyzrgb", "pts"])
+def test_a_format_that_starts_with_x_may_be_sorted_by_it(tmp_path, suffix):
+    pytest.importorskip("charset_normalizer")
+    points = np.unique(ON_A_MAP, axis=0)
+    np.savetxt(path := tmp_path / f"scan.{suffix}", np.c_[points, np.ones((len(points), 3))], "%.3f")
+    np.testing.assert_array_equal(scans.read_scan(path), points)
+
+
 @pytest.mark.parametrize(
     ("note", "encoding"), [("台所の点群", "shift_jis"), ("Облако точек", "cp1251"), ("20 °C", "cp1252")]
 )

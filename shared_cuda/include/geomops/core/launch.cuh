@@ -9,6 +9,7 @@
 
 #include "geomops/core/backend.h"
 #include "geomops/core/check.h"
+#include "geomops/core/green_context.h"
 #include "geomops/ptx/griddepcontrol.cuh"
 
 namespace geomops {
@@ -123,13 +124,14 @@ void launch(const Cuda& on, const Grid& grid, const Args&... args) {
 }
 
 // Queues a kernel whose blocks are all resident together, so that they can wait for each other. It gets fewer than
-// `grid.blocks` if those do not fit: a green context or MPS gives a process only part of the chip, and the device's
-// attributes do not say so.
+// `grid.blocks` where a process has only part of the chip, which the device's attributes need not show. A launch that
+// is too large is usually refused, but one that is captured in a green context would hang when it is replayed.
 template <auto kKernel, typename... Args>
 void launch_cooperative(const Cuda& on, Grid grid, const Args&... args) {
   cudaLaunchAttribute cooperative{};
   cooperative.id = cudaLaunchAttributeCooperative;
   cooperative.val.cooperative = 1;
+  if (const auto most = green_multiprocessors(on)) grid.blocks = std::min<int64_t>(grid.blocks, *most);
   cudaError_t status = detail::launch_with<kKernel>(on, grid, cooperative, args...);
   while (status == cudaErrorCooperativeLaunchTooLarge && grid.blocks > 1) {
     cudaGetLastError();

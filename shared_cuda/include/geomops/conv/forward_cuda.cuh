@@ -135,8 +135,8 @@ Method method_for(const Hardware& hardware, bool tf32, int64_t rows, int64_t tap
   if (is_16_bit && is_narrow(rows, taps, inputs, outputs))
     return {arithmetic, true, inputs > 16 && rows > kManyRows, 3};
   // A second pass repays its trip through memory where products take longest.
-  const bool is_slow =
-      arithmetic == Arithmetic::tensor ? !is_16_bit && !hardware.has_wgmma && inputs > 96 : inputs > 16;
+  const int64_t slow_inputs = arithmetic != Arithmetic::tensor ? 16 : hardware.has_wgmma ? 192 : 96;
+  const bool is_slow = !is_16_bit && inputs > slow_inputs;
   return {arithmetic, false, is_slow && rows > kManyRows && taps >= kManyTaps ? 2 : 1, 0};
 }
 

@@ -157,11 +157,6 @@ struct Tf32Outer : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
     });
   }
 
-  template <int N>
-  __device__ static void set(Split<N>& operand, int i, float value) {
-    kSplits ? operand.set(i, value) : void(operand.high[i] = ptx::round_to_tf32(value));
-  }
-
   __device__ void retire() const {}
 
   __device__ void add(Stage& stage) {
@@ -172,7 +167,7 @@ struct Tf32Outer : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
       for (int panel = 0; panel < kN / 32; ++panel) {
         const auto values = load(stage, pair, Stage::kInputs + this->first_output() + 32 * panel);
 #pragma unroll
-        for (int i = 0; i < 8; ++i) set(b[4 * panel + i / 2], i % 2, values[i % 2][i / 2]);
+        for (int i = 0; i < 8; ++i) split_or_round<kSplits>(b[4 * panel + i / 2], i % 2, values[i % 2][i / 2]);
       }
 #pragma unroll
       for (int panel = 0; panel < kM / 32; ++panel) {
@@ -181,7 +176,7 @@ struct Tf32Outer : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
         for (int half = 0; half < 2; ++half) {
           Split<4> a;
 #pragma unroll
-          for (int i = 0; i < 4; ++i) set(a, i, values[i / 2][2 * half + i % 2]);
+          for (int i = 0; i < 4; ++i) split_or_round<kSplits>(a, i, values[i / 2][2 * half + i % 2]);
 #pragma unroll
           for (int j = 0; j < kN / 8; ++j) {
             float (&target)[4] = sums[2 * panel + half][j];

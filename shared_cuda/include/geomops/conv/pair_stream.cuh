@@ -5,12 +5,18 @@
 #include "geomops/conv/problem.h"
 #include "geomops/core/columns.h"
 #include "geomops/core/launch.cuh"
+#include "geomops/ptx/bar.cuh"
 #include "geomops/ptx/prefetch.cuh"
 
 namespace geomops::conv {
 
-// All kThreads of a block call every function together, and take up to kTake pairs at a time. If `swapped`, a pair
-// has its output row first.
+struct TapRange {
+  Table table;
+  int tap, begin, end;
+  bool swapped;  // whether a pair has its output row first
+};
+
+// The first kThreads of a block call every function together, and take up to kTake pairs at a time.
 template <int kThreads, int kTake>
 class PairStream {
  public:
@@ -22,13 +28,13 @@ class PairStream {
     int counts[kWarps];
   };
 
-  __device__ PairStream(Shared& shared, const Table& table, int tap, bool swapped, int begin, int end)
+  __device__ PairStream(Shared& shared, const TapRange& range)
       : shared_(shared),
-        inputs_(table.neighbours + int64_t{tap} * table.rows),
-        order_(table.order),
-        next_(begin),
-        end_(end),
-        swapped_(swapped) {
+        inputs_(range.table.neighbours + int64_t{range.tap} * range.table.rows),
+        order_(range.table.order),
+        next_(range.begin),
+        end_(range.end),
+        swapped_(range.swapped) {
     fetch();
   }
 
@@ -64,7 +70,7 @@ class PairStream {
 #pragma unroll
     for (int i = 0; i < kScan; ++i) count += __popc(present[i]);
     if (lane() == 0) shared_.counts[warp()] = count;
-    __syncthreads();
+    ptx::sync_first_threads<kThreads>();
     int place = tail_;
 #pragma unroll
     for (int other = 0; other < kWarps; ++other) {
@@ -80,7 +86,7 @@ class PairStream {
     }
     next_ += kBatch;
     fetch();
-    __syncthreads();
+    ptx::sync_first_threads<kThreads>();
   }
 
   Shared& shared_;

@@ -21,6 +21,12 @@ struct Split {
   }
 };
 
+// Without kSplits, the high part alone is set, to the nearest TF32 value.
+template <bool kSplits, int N>
+__device__ __forceinline__ void split_or_round(Split<N>& operand, int i, float value) {
+  kSplits ? operand.set(i, value) : void(operand.high[i] = ptx::round_to_tf32(value));
+}
+
 // ptx::mma, to float32 accuracy.
 __device__ __forceinline__ void split_mma(float (&sums)[4], const Split<4>& a, const Split<2>& b) {
   float step[4] = {};

@@ -54,17 +54,24 @@ struct Tf32Stage {
 
   template <int kBlocks>
   __device__ static void add(float (&sums)[kBlocks][4], const Granule* rows, const Granule* weights, int slabs) {
+    constexpr int kAtOnce = kBlocks > 16 ? 2 : 1;  // the blocks of narrower tiles have no registers to spare
     const uint64_t b = ptx::describe_operand<64>(weights);
 #pragma unroll
-    for (int step = 0; step < 4; ++step) {
-      if (step == 2 && slabs == 1) break;
-      const Pack<float, 4> values = load_step(rows, step);
-      uint32_t a[4];
+    for (int first = 0; first < 4; first += kAtOnce) {
+      if (first == 2 && slabs == 1) break;
+      uint32_t a[kAtOnce][4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) a[i] = ptx::round_to_tf32(values[i]);
+      for (int step = 0; step < kAtOnce; ++step) {
+        const Pack<float, 4> values = load_step(rows, first + step);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[step][i] = ptx::round_to_tf32(values[i]);
+      }
       ptx::begin_products();
-      ptx::wgmma_tf32<true>(sums, a,
-                            ptx::advance_operand(b, step / 2 * kSlabBytes * 8 * kBlocks + step % 2 * kStepBytes));
+#pragma unroll
+      for (int step = first; step < first + kAtOnce; ++step) {
+        ptx::wgmma_tf32<true>(sums, a[step - first],
+                              ptx::advance_operand(b, step / 2 * kSlabBytes * 8 * kBlocks + step % 2 * kStepBytes));
+      }
       ptx::commit_products();
       ptx::wait_for_products<0>();
       ptx::pin(sums);

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "geomops/conv/chip.cuh"
+#include "geomops/conv/outer_block.cuh"
+#include "geomops/conv/outer_floats.cuh"
+#include "geomops/conv/outer_hopper.cuh"
 #include "geomops/conv/weight_gradient.cuh"
 
 namespace geomops::conv {
@@ -52,13 +55,13 @@ inline int best_side(const Weights& shape, std::initializer_list<int> sides, int
 // Small tiles are bound by their gathers, and want many blocks. Large ones want long stages, with few barriers.
 template <typename T>
 void choose_half_tile(const Cuda& on, const WeightGradient<T>& problem, const Hardware& hardware) {
-  using Square32 = OuterTile<TensorOuter<T, 16, 16, 2, 2, 128>, 2, 5>;
-  using Square64 = OuterTile<TensorOuter<T, 32, 32, 2, 2, 64>, 3, 3>;
-  using Square128 = OuterTile<TensorOuter<T, 64, 64, 2, 2, 64>, 2, 2>;
-  using Compact128 = OuterTile<TensorOuter<T, 64, 32, 2, 4, 32>, 3, 2>;  // eight warps, for where only one block fits
-  using Hopper64 = OuterTile<HopperOuter<T, 64, 64, 64>, 4, 3>;
-  using Hopper128 = OuterTile<HopperOuter<T, 128, 128, 32>, 6, 2>;
-  using Hopper256 = OuterTile<HopperOuter<T, 128, 256, 64>, 4, 1>;
+  using Square32 = OuterBlock<TensorOuter<T, 16, 16, 2, 2, 128>, 2, 5>;
+  using Square64 = OuterBlock<TensorOuter<T, 32, 32, 2, 2, 64>, 3, 3>;
+  using Square128 = OuterBlock<TensorOuter<T, 64, 64, 2, 2, 64>, 2, 2>;
+  using Compact128 = OuterBlock<TensorOuter<T, 64, 32, 2, 4, 32>, 3, 2>;  // eight warps, for where only one block fits
+  using Hopper64 = OuterBlock<HopperOuter<T, 64, 64, 64>, 4, 3>;
+  using Hopper128 = OuterBlock<HopperOuter<T, 128, 128, 32>, 6, 2>;
+  using Hopper256 = OuterBlock<HopperOuter<T, 128, 256, 64>, 4, 1>;
   const int side = best_side(problem.out, {32, 64, 128}, 256);
   if (side == 32) return weight_gradient_with<Square32>(on, problem);
   if constexpr (is_built_for(90)) {
@@ -73,27 +76,31 @@ void choose_half_tile(const Cuda& on, const WeightGradient<T>& problem, const Ha
                           : weight_gradient_with<Compact128>(on, problem);
 }
 
+// As many stages as fit. Only plain TF32 has the registers for 256 outputs.
+template <bool kSplits>
+void choose_hopper_floats_tile(const Cuda& on, const WeightGradient<float>& problem, int side) {
+  using Square64 = FloatsBlock<kSplits, 64, 64, 4, 1, 2>;
+  using Tall96 = FloatsBlock<kSplits, 128, 96, kSplits ? 5 : 6, 1, 1>;
+  using Square128 = FloatsBlock<kSplits, 128, 128, kSplits ? 4 : 6, 1, 1>;
+  using Wide256 = FloatsBlock<false, 128, 256, 4, 1, 1>;
+  const int width = across(problem.out);
+  if (side == 64) return weight_gradient_with<Square64>(on, problem);
+  if (round_up(width, 96) < round_up(width, 128)) return weight_gradient_with<Tall96>(on, problem);
+  if (!kSplits && round_up(width, 128) % 256 == 0) return weight_gradient_with<Wide256>(on, problem);
+  weight_gradient_with<Square128>(on, problem);
+}
+
 template <bool kSplits>
 void choose_tf32_tile(const Cuda& on, const WeightGradient<float>& problem, const Hardware& hardware) {
-  using Square32 = OuterTile<Tf32Outer<kSplits, 32, 32, 1, 1, 16>, 3, 14>;
-  using Square64 = OuterTile<Tf32Outer<kSplits, 32, 32, 2, 2, 32>, 3, 4>;
-  using Square96 = OuterTile<Tf32Outer<kSplits, 96, 32, 1, 3, 24>, 2, 4>;
+  using Square32 = OuterBlock<Tf32Outer<kSplits, 32, 32, 1, 1, 16>, 3, 14>;
+  using Square64 = OuterBlock<Tf32Outer<kSplits, 32, 32, 2, 2, 32>, 3, 4>;
+  using Square96 = OuterBlock<Tf32Outer<kSplits, 96, 32, 1, 3, 24>, 2, 4>;
   constexpr int kWarpWidth = kSplits ? 32 : 64;  // split operands take twice the registers
-  using Square128 = OuterTile<Tf32Outer<kSplits, 64, kWarpWidth, 2, 128 / kWarpWidth, 32>, 2, 2>;
-  using Hopper64 = OuterTile<HopperSplitOuter<64, 64>, 2, 3>;
-  using Hopper96 = OuterTile<HopperSplitOuter<128, 96>, 4, 1>;
-  using Hopper128 = OuterTile<HopperSplitOuter<128, 128>, 3, 1>;
+  using Square128 = OuterBlock<Tf32Outer<kSplits, 64, kWarpWidth, 2, 128 / kWarpWidth, 32>, 2, 2>;
   const int side = best_side(problem.out, {32, 64, 96, 128}, kSplits ? 48 : 128);
   if (side == 32) return weight_gradient_with<Square32>(on, problem);
-  if constexpr (kSplits && is_built_for(90)) {
-    if (hardware.has_wgmma) {
-      // Taps differ widely in their pairs. One block to a multiprocessor evens that out only over many regions.
-      const int width = across(problem.out);
-      const bool is_short = problem.table.rows < 1024 * hardware.multiprocessors;
-      if (side == 64 || (is_short && width <= 128)) return weight_gradient_with<Hopper64>(on, problem);
-      if (round_up(width, 96) < round_up(width, 128)) return weight_gradient_with<Hopper96>(on, problem);
-      return weight_gradient_with<Hopper128>(on, problem);
-    }
+  if constexpr (is_built_for(90)) {
+    if (hardware.has_wgmma) return choose_hopper_floats_tile<kSplits>(on, problem, side);
   }
   if (side == 64) return weight_gradient_with<Square64>(on, problem);
   side == 96 ? weight_gradient_with<Square96>(on, problem) : weight_gradient_with<Square128>(on, problem);
@@ -101,9 +108,9 @@ void choose_tf32_tile(const Cuda& on, const WeightGradient<float>& problem, cons
 
 template <typename T>
 void choose_register_tile(const Cuda& on, const WeightGradient<T>& problem) {
-  using Square32 = OuterTile<FloatOuter<32, 32, 1, 1, 16>, 3, 14>;
-  using Square64 = OuterTile<FloatOuter<64, 32, 1, 2, 16>, 3, 6>;
-  using Square96 = OuterTile<FloatOuter<32, 96, 3, 1, 12>, 4, 4>;
+  using Square32 = OuterBlock<FloatOuter<32, 32, 1, 1, 16>, 3, 14>;
+  using Square64 = OuterBlock<FloatOuter<64, 32, 1, 2, 16>, 3, 6>;
+  using Square96 = OuterBlock<FloatOuter<32, 96, 3, 1, 12>, 4, 4>;
   const int side = best_side(problem.out, {32, 64, 96}, 16);
   if (side == 32) return weight_gradient_with<Square32>(on, problem);
   side == 64 ? weight_gradient_with<Square64>(on, problem) : weight_gradient_with<Square96>(on, problem);

@@ -195,7 +195,10 @@ def engine_cases(ops):
         yield partial(
             single, inputs=inputs, outputs=outputs, rows=530, architecture=architecture, allow_tf32=allow_tf32
         )
-    yield from (partial(single, inputs=i, outputs=o, rows=530, taps=2) for i, o in ((65, 56), (120, 190), (120, 250)))
+    for (inputs, outputs), allow_tf32 in itertools.product(
+        ((41, 56), (120, 190), (120, 120), (120, 250)), (False, True)
+    ):
+        yield partial(single, inputs=inputs, outputs=outputs, rows=530, taps=2, allow_tf32=allow_tf32)
     yield from (partial(single, inputs=20, outputs=o, taps=2, rows=None) for o in (20, 40, 96, 120))
     yield from (partial(single, inputs=20, outputs=o, taps=2, rows=None, allow_tf32=True) for o in (40, 512, 288, 640))
     yield from (partial(single, inputs=20, outputs=o, taps=2, rows=17_000, allow_tf32=True) for o in (40, 120))
@@ -250,6 +253,7 @@ def sparsetensor_cases(ops):
         for layer in (
             ops.MinkowskiConvolution(4, 4, 3, dilation=2, dimension=axes),
             ops.MinkowskiConvolution(4, 4, 2, 2, expand_coordinates=True, dimension=axes),
+            nn.Sequential(*(ops.MinkowskiSumPooling(2, 2, dimension=axes) for _ in range(2))),
             nn.Sequential(
                 ops.MinkowskiSumPooling(3, 3, dimension=axes),
                 ops.MinkowskiGenerativeConvolutionTranspose(4, 4, 2, 3, dimension=axes),

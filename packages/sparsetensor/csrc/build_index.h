@@ -111,6 +111,8 @@ struct TakeCensus {
 };
 
 // A brick's key is its batch index above the interleaved bits of its origin, less those that no two bricks differ in.
+// Origins are counted from the corner of the two smallest aligned cubes that hold them all. Their order is then that of
+// the whole origins, whatever the extent, as halving.cpp needs.
 struct MortonKey {
   int low_batch, low, first_level = 0, levels = 0;
   int64_t batch_at = 0, bits;
@@ -118,6 +120,9 @@ struct MortonKey {
   MortonKey(const Census& census, int axes) : low_batch(census.low_batch), low(census.low) {
     if (census.bits != 0) {
       first_level = __builtin_ctz(census.bits);
+      int side = 0;
+      while (int64_t{census.high >> side} - (low >> side) > 1) ++side;
+      low &= UINT32_MAX << side;
       levels = bit_width((int64_t{census.high} - low) >> first_level);
       batch_at = int64_t{levels} * axes;
     }

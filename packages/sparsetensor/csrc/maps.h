@@ -12,6 +12,9 @@ namespace geomops::sparsetensor {
 
 using Integers = std::vector<int64_t>;
 
+// (coordinates, slots, bricks) of a map whose rows are in spatial order.
+using Derived = std::tuple<Tensor, Tensor, Tensor>;
+
 // Each of these waits for the device.
 template <typename Backend>
 struct Indexing {
@@ -25,15 +28,25 @@ struct Indexing {
   // (unique_index, inverse) of the rows of any int32 matrix.
   static std::tuple<Tensor, Tensor> distinct_rows(const Backend& on, const Tensor& rows);
 
-  // (coordinates, slots, bricks) of a map whose rows are in spatial order.
-  using Derived = std::tuple<Tensor, Tensor, Tensor>;
-
   // The map of the rows rounded down to multiples of the stride.
   static Derived stride_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride);
 
   // The map of every row plus every offset or, if `on_grid`, of those sums that are multiples of the stride.
   static Derived expand_coordinates(const Backend& on, const Tensor& coordinates, const Integers& stride,
                                     const Integers& offsets, bool on_grid);
+};
+
+// A quicker stride_coordinates for the usual case, a 3-D map whose stride doubles on every axis. Here `stride` is the
+// finer map's.
+template <typename Backend>
+struct Halving {
+  // The numbers of rows and of bricks after one halving, then after two, and so on for a few. Empty unless the stride
+  // is one power of two and the map lies on its grid. It waits for the device.
+  static Integers count_halvings(const Backend& on, const Tensor& bricks, const Integers& stride);
+
+  // The map at twice the stride, given those two numbers for it. It does not wait.
+  static Derived halve_coordinates(const Backend& on, const Tensor& bricks, const Integers& stride, int64_t rows,
+                                   int64_t families);
 };
 
 // Searches of the map whose index is (slots, bricks, order, stride). Results are int32 rows, and -1 where absent.

@@ -16,6 +16,8 @@ PYBIND11_MODULE(_native, module) {
   GEOMOPS_DEF(module, Indexing, distinct_rows, "rows");
   GEOMOPS_DEF(module, Indexing, stride_coordinates, "coordinates", "stride");
   GEOMOPS_DEF(module, Indexing, expand_coordinates, "coordinates", "stride", "offsets", "on_grid");
+  GEOMOPS_DEF(module, Halving, count_halvings, "bricks", "stride");
+  GEOMOPS_DEF(module, Halving, halve_coordinates, "bricks", "stride", "rows", "families");
   GEOMOPS_DEF(module, Lookup, find_rows, "the coordinate map", "bricks", "order", "stride", "the query", "to_cells");
   GEOMOPS_DEF(module, Lookup, find_neighbours, "the coordinate map", "bricks", "order", "stride", "the other map",
               "centre_order", "offsets");

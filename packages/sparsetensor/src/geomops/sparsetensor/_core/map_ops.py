@@ -20,6 +20,11 @@ insert_coordinates = op_for_values(
 stride_coordinates = op_for_values(
     "stride_coordinates(Tensor coordinates, int[] stride) -> (Tensor, Tensor, Tensor)", native.stride_coordinates
 )
+count_halvings = op_for_values("count_halvings(Tensor bricks, int[] stride) -> int[]", native.count_halvings)
+halve_coordinates = op_for_values(
+    "halve_coordinates(Tensor bricks, int[] stride, int rows, int families) -> (Tensor, Tensor, Tensor)",
+    native.halve_coordinates,
+)
 expand_coordinates = op_for_values(
     "expand_coordinates(Tensor coordinates, int[] stride, int[] offsets, bool on_grid) -> (Tensor, Tensor, Tensor)",
     native.expand_coordinates,

@@ -74,6 +74,7 @@ class CoordinateMap:
             self.ancestors = tuple(dict.fromkeys(self.ancestors + (parent.ancestors or (parent,))))
         self.cache: dict[Any, Any] = {}
         self._index = index
+        self._halvings: list[int] = []  # the sizes of coarser maps, if a finer one has counted them
         self._batch_indices: Tensor | None = None
         self._samples: Samples | None = None
 
@@ -90,8 +91,16 @@ class CoordinateMap:
 
     def strided(self, stride: tuple[int, ...]) -> CoordinateMap:
         """The map of the rows rounded down to multiples of `stride`."""
-        coordinates, slots, bricks = map_ops.stride_coordinates(self.coordinates, stride)
-        return CoordinateMap(coordinates, stride, (self,), Index(slots, bricks, None))
+        sizes: list[int] = []
+        if self._index and stride == (2 * self.stride[0],) * len(stride):
+            sizes = self._halvings or map_ops.count_halvings(self._index.bricks, self.stride)
+        if self._index and sizes:
+            coordinates, slots, bricks = map_ops.halve_coordinates(self._index.bricks, self.stride, *sizes[:2])
+        else:
+            coordinates, slots, bricks = map_ops.stride_coordinates(self.coordinates, stride)
+        coarse = CoordinateMap(coordinates, stride, (self,), Index(slots, bricks, None))
+        coarse._halvings = sizes[2:]
+        return coarse
 
     def expanded(self, stride: tuple[int, ...], offsets: Sequence[int], on_grid: bool) -> CoordinateMap:
         """The map of every row plus every offset or, if `on_grid`, of the sums that are multiples of `stride`."""

@@ -1,10 +1,12 @@
 // The gather-GEMM on sm_90a. One block stays on each multiprocessor and takes tiles of a few bands by some outputs,
-// heaviest first. Its warps have three roles, joined by two rings in shared memory:
+// heaviest first. Its warps have these roles, joined by two rings in shared memory:
 //
 //   scheduler    One thread. It claims a tile, and queues a job for each of the tile's taps, with that tap's input
-//                rows. A last job has the output rows.
+//                rows. A last job has the output rows, and the epilogue's lines.
 //   gatherers    A few warps. For each job they fill stages that are 128 bytes deep: rows by cp.async, with zeros for
 //                those that are absent, and weights by one bulk copy.
+//   relay        One thread, for 16-bit types. It makes the proxy fence that PTX asks for between cp.async and wgmma.
+//                Tiles that have no warp to spare leave that to the multipliers.
 //   multipliers  A warpgroup for each band. It runs a product of stage_product.cuh on the stages whose tap its band
 //                has, and stores its sums.
 //
@@ -31,11 +33,13 @@ struct HopperBlock {
   using T = typename Product::T;
   static constexpr int kBands = Tile::kBands, kWidth = Tile::kWidth, kGatherers = Tile::kGatherers;
   static constexpr int kRows = kBands * kBand, kLines = parts_of(Product::kLayout) * kWidth, kMultipliers = 4 * kBands;
-  static constexpr int kThreads = (kMultipliers + kGatherers + 1) * kWarpSize;
+  // Floats go through registers, and each lane answers for its loads. 16-bit rows are read by wgmma itself.
+  static constexpr bool kLanesRead = sizeof(T) == 4;
+  // Registers are shared out among whole warpgroups, so one more warp in the last costs none.
+  static constexpr bool kRelays = !kLanesRead && (kGatherers + 1) % 4 != 0;
+  static constexpr int kScheduler = kMultipliers + kGatherers, kThreads = (kScheduler + 1 + kRelays) * kWarpSize;
   static constexpr int kDepth = kStageDepth, kStageBytes = (kRows + kLines) * kDepth * sizeof(Granule);
   static constexpr int kStages = (212 << 10) / kStageBytes, kJobs = kStages + 4;
-  static constexpr bool kLanesRead =
-      sizeof(T) == 4;  // floats go through registers, and each lane answers for its loads
   static constexpr int kShare = 16;
   static constexpr int kStop = -1;
 
@@ -52,9 +56,11 @@ struct HopperBlock {
   struct Shared {
     Stage stages[kStages];
     int job_rows[kJobs][kRows];
+    float2 job_lines[kJobs][kWidth];  // a load from the L1 cache would queue behind the gatherers' misses
     Job jobs[kJobs];
     RingBarriers<kStages> stage_barriers;
     RingBarriers<kJobs> job_barriers;
+    ptx::Barrier fenced[kStages];
   };
 
   Shared& shared;
@@ -64,8 +70,9 @@ struct HopperBlock {
   __device__ void initialise() const {
     for (auto& each : shared.stage_barriers.filled) each.initialise(kGatherers * kWarpSize + 1);
     for (auto& each : shared.stage_barriers.emptied) each.initialise(kMultipliers * (kLanesRead ? kWarpSize : 1));
+    for (auto& each : shared.fenced) each.initialise(1);
     for (auto& each : shared.job_barriers.filled) each.initialise(1);
-    for (auto& each : shared.job_barriers.emptied) each.initialise((kMultipliers + kGatherers) * kWarpSize);
+    for (auto& each : shared.job_barriers.emptied) each.initialise(kScheduler * kWarpSize + kRelays);
     ptx::fence_shared_for_async();
   }
 
@@ -77,6 +84,10 @@ struct HopperBlock {
         jobs.wait_until_emptied();
         ptx::fence_shared_for_async();  // the rows that the copy replaces were read by ordinary loads
         shared.jobs[jobs.slot] = {tap, column_tile, bands};
+        if (tap == plan.taps && weights.lines) {
+          jobs.filled().add_bulk_copy(shared.job_lines[jobs.slot], weights.lines + column_tile * kWidth,
+                                      sizeof(shared.job_lines[0]));
+        }
         jobs.filled().arrive_with_bulk_copy(shared.job_rows[jobs.slot], plan.inputs(tap) + first, kRows * sizeof(int));
         jobs.advance();
       };
@@ -149,6 +160,23 @@ struct HopperBlock {
     ptx::wait_for_copies<0>();
   }
 
+  __device__ void relay() const {
+    RingCursor jobs(shared.job_barriers);
+    RingCursor stages(shared.stage_barriers);
+    for (;;) {
+      jobs.wait_until_filled();
+      const int tap = shared.jobs[jobs.slot].tap;
+      if (tap == kStop) return;
+      jobs.release();
+#pragma unroll 1
+      for (int left = tap == plan.taps ? 0 : weights.granules_per_tap; left > 0; left -= kDepth, stages.advance()) {
+        stages.wait_until_filled();
+        ptx::fence_shared_for_async();
+        shared.fenced[stages.slot].arrive();
+      }
+    }
+  }
+
   __device__ void multiply(int band, const Output<T>& out, const Carry& carry) const {
     RingCursor jobs(shared.job_barriers);
     RingCursor stages(shared.stage_barriers);
@@ -165,29 +193,34 @@ struct HopperBlock {
         jobs.release();
 #pragma unroll 1
         for (int left = weights.granules_per_tap; left > 0; left -= kDepth) {
-          stages.wait_until_filled();
+          kRelays ? stages.wait_for(shared.fenced) : stages.wait_until_filled();
           const Stage& stage = shared.stages[stages.slot];
-          if (job.bands >> band & 1) Product::add(sums, stage.rows[band * kBand], stage.weights, left > kSlab ? 2 : 1);
+          if (job.bands >> band & 1) {
+            if (!kLanesRead && !kRelays) ptx::fence_shared_for_async();
+            Product::add(sums, stage.rows[band * kBand], stage.weights, left > kSlab ? 2 : 1);
+          }
           __syncwarp();
           stages.release(kLanesRead || threadIdx.x % kWarpSize == 0);  // a warp's products end together
         }
       }
-      store(sums, shared.job_rows[jobs.slot] + band * kBand, job.column_tile, out, carry);
+      store(sums, jobs.slot, band, out, carry);
       jobs.release();
     }
   }
 
  private:
-  __device__ static void store(float (&sums)[kWidth / 8][4], const int* rows, int column_tile, const Output<T>& out,
-                               const Carry& carry) {
+  __device__ void store(float (&sums)[kWidth / 8][4], int slot, int band, const Output<T>& out,
+                        const Carry& carry) const {
+    // As many runs at once as the registers beside the sums can load for.
+    constexpr int kRuns = kLanesRead && kBands * kWidth == 512 ? 1 : kWidth % 64 == 0 ? 2 : kWidth / kColumnGroup;
     const int warp = threadIdx.x / kWarpSize % 4, lane = threadIdx.x % kWarpSize;
+    const int* const rows = shared.job_rows[slot] + band * kBand + 16 * warp + lane / 4;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = rows[16 * warp + 8 * half + lane / 4];
-#pragma unroll
-      for (int column = 0; column < kWidth; column += kColumnGroup) {
-        out.store(row, column_tile * kWidth + column + lane % 4 * 8, sums + column / 8, half, carry);
-      }
+    for (int run = 0; run < kWidth / kColumnGroup; run += kRuns) {
+      const int column = run * kColumnGroup + lane % 4 * 8;
+      const auto runs = make_pack<2 * kRuns>([&](int i) { return run_of(sums + 4 * (run + i / 2), i % 2); });
+      out.store(Patch<2, kRuns, 8>{{rows[0], rows[8]}, shared.jobs[slot].column_tile * kWidth + column, runs},
+                shared.job_lines[slot] + column, carry);
     }
   }
 };
@@ -206,10 +239,10 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   if (warp < Block::kMultipliers) {
     block.multiply(warp / 4, out, sizeof(T) == 4 ? carry : Carry{});
-  } else if (warp < Block::kThreads / kWarpSize - 1) {
+  } else if (warp < Block::kScheduler) {
     block.gather(warp - Block::kMultipliers, features, out, carry);
   } else if (threadIdx.x % kWarpSize == 0) {
-    block.schedule(tiles, claimed);
+    Block::kRelays&& warp > Block::kScheduler ? block.relay() : block.schedule(tiles, claimed);
   }
 #else
   __trap();
@@ -222,6 +255,7 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
 template <typename Product, typename Tile, typename T>
 void forward_hopper(const Cuda& on, const Forward<T>& problem, const Rows& features, const Plans& plans) {
   using Block = detail::HopperBlock<Product, Tile>;
+  static_assert(sizeof(typename Block::Shared) <= 227 << 10);
   const Packing<T> weights(on, problem, Tile::kWidth, round_up(features.granules, kSlab), Product::kLayout);
   const int tiles = checked_count(int64_t{ceil_div(problem.table.rows, Block::kRows)} * weights.tiles, "tiles");
   const Grid grid{std::min(tiles, chip(on).multiprocessors), Block::kThreads, sizeof(typename Block::Shared)};

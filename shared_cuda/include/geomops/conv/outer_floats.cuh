@@ -1,11 +1,11 @@
 // The float32 and TF32 weight gradient on sm_90a. wgmma cannot read floats across their lines, so features pass through
 // registers, and gradients are rewritten with a line for each output. That is work enough for a warpgroup of its own:
 //
-//   gatherers    The first warpgroup streams a tap's pairs, and fills a ring of stages with 32 of them each. Features go
-//                by cp.async. Gradients wait in registers for a few stages, and are then split or rounded, and stored
+//   gatherers    The first warpgroup streams a tap's pairs, and fills a ring of stages with 32 of them each. Features
+//                go by cp.async. Gradients wait in registers for a stage, and are then split or rounded, and stored
 //                transposed.
-//   multipliers  A warpgroup for every 64 inputs. Each waits for its own products, while another keeps the tensor cores
-//                busy.
+//   multipliers  A warpgroup for every 64 inputs. Each waits for its own products, while another keeps the tensor
+//                cores busy.
 //
 // Any order of channels and pairs will do, and this one meets no bank conflict:
 //   a warp's rows g and g + 8 are its inputs 2g and 2g + 1;

@@ -1,5 +1,6 @@
-// The weight gradient's engine for 16-bit types on sm_90a: see outer_product.cuh. It has a warpgroup for every 64 inputs,
-// which reads both operands as they were copied, and leaves one stage's products running while the next gets ready.
+// The weight gradient's engine for 16-bit types on sm_90a: see outer_product.cuh. It has a warpgroup for every 64
+// inputs, which reads both operands as they were copied, and leaves one stage's products running while the next gets
+// ready.
 #pragma once
 
 #include "geomops/conv/outer_product.cuh"

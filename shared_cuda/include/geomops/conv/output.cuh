@@ -6,35 +6,69 @@
 
 namespace geomops::conv {
 
-// A contiguous matrix, of which a lane takes N adjacent columns at a time.
-template <typename T>
-struct Runs {
-  T* data;
-  int columns;
+// A lane's part of a result: kRows rows by kRuns runs of N adjacent columns, with a run in each group of columns.
+template <int kRows, int kRuns, int N>
+struct Patch {
+  Pack<int, kRows> rows;  // -1 is padding
+  int first;              // column
+  Pack<Pack<float, N>, kRows * kRuns> sums;
 
-  template <int N>
-  __device__ auto load(int row, int first) const {
-    const T* const source = data + int64_t{row} * columns + first;
-    if (is_aligned<N>()) return PackedColumns<N>{0}.load(Matrix<const T>{source}, 0);
-    return make_pack<N>([&](int i) { return source[min(i, columns - first - 1)]; });
+  // visit(row, the run's distance from `first`, its sums)
+  template <typename Visit>
+  __device__ __forceinline__ void for_each_run(const Visit& visit) {
+#pragma unroll
+    for (int i = 0; i < kRows * kRuns; ++i) visit(rows[i % kRows], i / kRows * kColumnGroup, sums[i]);
   }
 
-  template <int N>
-  __device__ void store(int row, int first, const Pack<T, N>& values) const {
-    T* const target = data + int64_t{row} * columns + first;
-    if (is_aligned<N>()) return PackedColumns<N>{0}.store(Matrix<T>{target}, 0, values);
+  // Adds its place in a contiguous matrix. What is outside reads some other place, since a branch between the loads
+  // would make each wait for the one before.
+  template <typename T>
+  __device__ __forceinline__ void add(const T* matrix, int columns) {
+    const auto add_with = [&](const auto& load) {
+      for_each_run([&](int row, int offset, Pack<float, N>& run) {
+        const auto values = load(matrix + int64_t{max(row, 0)} * columns, first + offset);
+        run = make_pack<N>([&](int i) { return run[i] + widen(values[i]); });
+      });
+    };
+    if (is_aligned(matrix, columns)) {
+      add_with(
+          [&](const T* row, int at) { return PackedColumns<N>{min(at, columns - N)}.load(Matrix<const T>{row}, 0); });
+    } else {
+      add_with(
+          [&](const T* row, int at) { return make_pack<N>([&](int i) { return row[min(at + i, columns - 1)]; }); });
+    }
+  }
+
+  template <typename T>
+  __device__ __forceinline__ void write(T* matrix, int columns) {
+    const auto write_with = [&](const auto& store) {
+      for_each_run([&](int row, int offset, const Pack<float, N>& run) {
+        if (row < 0 || first + offset >= columns) return;
+        store(matrix + int64_t{row} * columns, first + offset, make_pack<N>([&](int i) { return T(run[i]); }));
+      });
+    };
+    if (is_aligned(matrix, columns)) {
+      write_with([](T* row, int at, const Pack<T, N>& run) { PackedColumns<N>{at}.store(Matrix<T>{row}, 0, run); });
+    } else {
+      write_with([&](T* row, int at, const Pack<T, N>& run) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (i < columns - first) target[i] = values[i];
+        for (int i = 0; i < N; ++i) {
+          if (i < columns - at) row[at + i] = run[i];
+        }
+      });
     }
   }
 
  private:
-  template <int N>
-  __device__ bool is_aligned() const {
-    return (columns % N | reinterpret_cast<uintptr_t>(data) % kVectorBytes) == 0;
+  __device__ static bool is_aligned(const void* matrix, int columns) {
+    return (columns % N | reinterpret_cast<uintptr_t>(matrix) % kVectorBytes) == 0;
   }
 };
+
+// The upper or lower row of a lane's sums over four blocks of eight lines, which are eight adjacent outputs.
+__device__ __forceinline__ Pack<float, 8> run_of(const float (*blocks)[4], int lower) {
+  return make_pack<8>([&](int i) { return blocks[i / 2][2 * lower + i % 2]; });
+}
 
 // When several passes each take some of the taps, their sums meet in float32 memory. Either may be null.
 struct Carry {
@@ -67,30 +101,30 @@ struct Output {
     if (row >= 0) fetch(carry.from), fetch(carry.to ? nullptr : residual);
   }
 
-  // Applies the epilogue to N adjacent outputs of a row, and writes them. Row -1 is padding.
-  template <int N>
-  __device__ void store(int row, int first, Pack<float, N> sums, const Carry& carry = {}) const {
-    if (row < 0 || first >= columns) return;
-    if (carry.from) sums = plus(sums, Runs<const float>{carry.from, columns}.template load<N>(row, first));
-    if (carry.to) return Runs<float>{carry.to, columns}.store(row, first, sums);
+  // Applies the epilogue to a patch, and writes it. `own_lines` are `lines` from its first column on, or a copy.
+  template <int kRows, int kRuns, int N>
+  __device__ __forceinline__ void store(Patch<kRows, kRuns, N> patch, const float2* own_lines,
+                                        const Carry& carry) const {
+    if (carry.from) patch.add(carry.from, columns);
+    if (carry.to) return patch.write(carry.to, columns);
     if (lines) {
-      const auto mine = *reinterpret_cast<const Pack<float2, N>*>(lines + first);
-      sums = make_pack<N>([&](int i) { return fmaf(sums[i], mine[i].x, mine[i].y); });
+      patch.for_each_run([&](int, int offset, Pack<float, N>& run) {
+        const auto mine = *reinterpret_cast<const Pack<float2, N>*>(own_lines + offset);
+        run = make_pack<N>([&](int i) { return fmaf(run[i], mine[i].x, mine[i].y); });
+      });
     }
-    if (residual) sums = plus(sums, Runs<const T>{residual, columns}.template load<N>(row, first));
-    if (relu) sums = make_pack<N>([&](int i) { return sums[i] < 0 ? 0 : sums[i]; });
-    Runs<T>{data, columns}.store(row, first, make_pack<N>([&](int i) { return T(sums[i]); }));
+    if (residual) patch.add(residual, columns);
+    if (relu) {
+      patch.for_each_run(
+          [](int, int, Pack<float, N>& run) { run = make_pack<N>([&](int i) { return run[i] < 0 ? 0 : run[i]; }); });
+    }
+    patch.write(data, columns);
   }
 
-  // The same for the upper or lower row of a lane's sums over four blocks of eight lines.
-  __device__ void store(int row, int first, const float (*blocks)[4], int lower, const Carry& carry) const {
-    store(row, first, make_pack<8>([&](int i) { return blocks[i / 2][2 * lower + i % 2]; }), carry);
-  }
-
- private:
-  template <int N, typename Value>
-  __device__ static Pack<float, N> plus(const Pack<float, N>& sums, const Pack<Value, N>& values) {
-    return make_pack<N>([&](int i) { return sums[i] + widen(values[i]); });
+  // The same for N adjacent outputs of a row.
+  template <int N>
+  __device__ __forceinline__ void store(int row, int first, const Pack<float, N>& sums, const Carry& carry = {}) const {
+    if (row >= 0 && first < columns) store(Patch<1, 1, N>{{row}, first, {sums}}, lines + first, carry);
   }
 };
 

@@ -21,6 +21,8 @@ class RingCursor {
   __device__ ptx::Barrier& filled() const { return barriers_.filled[slot]; }
   __device__ void wait_until_filled() const { filled().wait(lap_); }
   __device__ void wait_until_emptied() const { barriers_.emptied[slot].wait(lap_ ^ 1); }
+  // For barriers of the caller's own, which complete once a lap too.
+  __device__ void wait_for(ptx::Barrier (&barriers)[kSlots]) const { barriers[slot].wait(lap_); }
   __device__ void advance() {
     if (++slot == kSlots) slot = 0, lap_ ^= 1;
   }

@@ -30,8 +30,8 @@ __device__ __forceinline__ void store_band(const float (&sums)[kFragments][kBloc
 #pragma unroll
   for (int i = 0; i < 2 * kBlocks; ++i) {
     const int row = i / (kBlocks / 4), group = i % (kBlocks / 4);
-    out.store(own[row], first_output + group * kColumnGroup + 8 * Lanes::quarter(), sums[row / 2] + 4 * group, row % 2,
-              carry);
+    out.store(own[row], first_output + group * kColumnGroup + 8 * Lanes::quarter(),
+              run_of(sums[row / 2] + 4 * group, row % 2), carry);
   }
 }
 

@@ -5,7 +5,6 @@
 
 #include "geomops/conv/packing.cuh"
 #include "geomops/ptx/ldmatrix.cuh"
-#include "geomops/ptx/mbarrier.cuh"
 #include "geomops/ptx/wgmma.cuh"
 
 namespace geomops::conv {
@@ -13,7 +12,7 @@ namespace geomops::conv {
 constexpr int kStageDepth = 2 * kSlab;                                // granules of a row in one stage
 constexpr int kStepBytes = 32, kSlabBytes = kSlab * sizeof(Granule);  // of a line
 
-// 16-bit types. wgmma reads both operands from shared memory.
+// 16-bit types. wgmma reads both operands from shared memory, so a proxy fence must have followed the copies.
 template <typename T_>
 struct HalfStage {
   using T = T_;
@@ -31,7 +30,6 @@ struct HalfStage {
       }
       ptx::commit_products();
     };
-    ptx::fence_shared_for_async();  // cp.async wrote the rows
     add_slab(0);
     if (slabs > 1) add_slab(1);
     ptx::wait_for_products<0>();

@@ -19,13 +19,17 @@ class Barrier {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
   }
 
-  // Arrives, and holds the phase open until the copy engine has brought `bytes`, a multiple of 16, to shared memory.
+  // Holds the phase open until the copy engine has brought `bytes`, a multiple of 16, to shared memory. The thread must
+  // still have to arrive.
+  __device__ void add_bulk_copy(void* target, const void* source, int bytes) {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+    start_bulk_copy(target, source, bytes);
+  }
+
+  // The same, and arrives.
   __device__ void arrive_with_bulk_copy(void* target, const void* source, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     uint32_t(__cvta_generic_to_shared(target))),
-                 "l"(source), "r"(bytes), "r"(address())
-                 : "memory");
+    start_bulk_copy(target, source, bytes);
   }
 
   // Returns once the phase of this parity is over. For a new barrier, that holds for parity 1.
@@ -39,6 +43,13 @@ class Barrier {
 
  private:
   __device__ uint32_t address() const { return __cvta_generic_to_shared(&state_); }
+
+  __device__ void start_bulk_copy(void* target, const void* source, int bytes) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     uint32_t(__cvta_generic_to_shared(target))),
+                 "l"(source), "r"(bytes), "r"(address())
+                 : "memory");
+  }
 
   uint64_t state_;
 };

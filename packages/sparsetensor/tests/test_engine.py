@@ -291,6 +291,15 @@ def test_a_plan_made_on_reuse_changes_no_bit(cuda, width):
     assert bool(table._ahead.plans) == (width == 32)
 
 
+def test_the_plan_of_a_stem_is_kept_only_on_reuse(cuda):
+    table = table_of(random_neighbours(125, 900, 900, cuda).contiguous(), 900)
+    features, weight = torch.randn(900, 3, device=cuda), torch.randn(125, 3, 32, device=cuda)
+    first = convolve(features, weight, table)
+    assert not table._ahead.plans
+    assert torch.equal(convolve(features, weight, table), first)
+    assert table._ahead.plans
+
+
 def test_derivatives_of_the_first_and_second_order(device):
     table = table_for(3, 6, 5, device)
     leaves = [torch.randn(shape, device=device).double().requires_grad_() for shape in ((5, 2), (3, 2, 3), (1, 3))]

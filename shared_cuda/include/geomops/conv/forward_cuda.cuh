@@ -122,7 +122,7 @@ struct Method {
   Arithmetic arithmetic;
   bool is_direct;
   int groups;    // of taps in the plan, or 0 for none
-  int patience;  // the calls that are better made without the plan, if it has to be made first
+  int patience;  // the calls that are better made before a plan is kept
 };
 
 template <typename T>
@@ -137,7 +137,9 @@ Method method_for(const Hardware& hardware, bool tf32, int64_t rows, int64_t tap
   // A second pass repays its trip through memory where products take longest.
   const int64_t slow_inputs = arithmetic != Arithmetic::tensor ? 16 : hardware.has_wgmma ? 192 : 96;
   const bool is_slow = !is_16_bit && inputs > slow_inputs;
-  return {arithmetic, false, is_slow && rows > kManyRows && taps >= kManyTaps ? 2 : 1, 0};
+  // A wide kernel on a few inputs starts a network, and is alone on its table. Its plan is too large to keep unasked.
+  const bool is_stem = taps > 2 * kManyTaps && inputs <= 16;
+  return {arithmetic, false, is_slow && rows > kManyRows && taps >= kManyTaps ? 2 : 1, is_stem};
 }
 
 // Makes its own plans unless those `given` are the ones that it wants.

@@ -16,8 +16,7 @@ void launch_fma(const Cuda& on, const ProductGradients<T, V>& product) {
   switch (family_of(g)) {
     case Family::kLargeDilated:
     case Family::kDilated:
-      // Unbounded, the loads that widen bfloat16 take the registers of a fourth block.
-      return run(BackwardTiling<Chunk<11, 2>, 3, 32, 64, 4, 2, sizeof(T) == 2 ? 4 : 3>{});
+      return run(BackwardTiling<Chunk<11, 2>, 3, 32, 64, 4, 2, 3>{});
     case Family::kFlat:
       return run(BackwardTiling<Chunk<21, 1>, 1, 32, 64, 4, 2, 3>{});
     case Family::kNarrow:

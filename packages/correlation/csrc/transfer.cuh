@@ -52,22 +52,6 @@ struct ChannelWalk {
   }
 };
 
-// The compiler would branch around each load of `valid ? *source : 0`.
-template <int kBytes>
-__device__ __forceinline__ uint32_t load_or_zero(const void* source, bool valid) {
-  uint32_t value = 0;
-  if constexpr (kBytes == 2) {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u16 %0, [%1]; }"
-                 : "+r"(value)
-                 : "l"(source), "r"(int{valid}));
-  } else {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u32 %0, [%1]; }"
-                 : "+r"(value)
-                 : "l"(source), "r"(int{valid}));
-  }
-  return value;
-}
-
 enum class Planes { kChannels, kShifts };
 
 // Fills one tile after another from a box that slides through a tensor. A thread works out its place once, so
@@ -153,10 +137,12 @@ class Loader {
   template <typename Walk>
   __device__ __forceinline__ void copy(T* target, const Source* source, bool exists, int column) const {
     if constexpr (sizeof(T) == 2 && (Walk::kSingly || !Walk::kAlongRows)) {
-      constexpr int kBytes = Walk::kSingly ? 2 : 4;
-      const uint32_t left = load_or_zero<kBytes>(source, exists & mine_.columns.has(column));
-      const uint32_t right =
-          load_or_zero<kBytes>(source + layout_.column_stride, exists & mine_.columns.has(column + 1));
+      const auto load = [&](int step) {
+        const auto* bytes =
+            reinterpret_cast<const Bytes<Walk::kSingly ? 2 : 4>*>(source + step * layout_.column_stride);
+        return ptx::load_or_zero(bytes, exists & mine_.columns.has(column + step));
+      };
+      const uint32_t left = load(0), right = load(1);
       *reinterpret_cast<uint32_t*>(target) = __byte_perm(left, right, 0x5410);
       if (!Walk::kSingly) *reinterpret_cast<uint32_t*>(target + Tile::kPitch) = __byte_perm(left, right, 0x7632);
     } else if constexpr (sizeof(T) == 4) {

@@ -51,7 +51,7 @@ struct BFloat16 {
   BFloat16() = default;
 
   GEOMOPS_HD explicit BFloat16(float value) {
-#ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ >= 800  // before that there is no instruction, and CUDA's own function branches
     bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
 #else
     const uint32_t raw = bit_cast<uint32_t>(value);

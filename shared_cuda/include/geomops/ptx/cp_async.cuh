@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "geomops/core/half.h"
+#include "geomops/ptx/ld.cuh"
 
 namespace geomops::ptx {
 
@@ -34,13 +35,14 @@ __device__ __forceinline__ void copy_async(void* target, const void* source, boo
 // so is only for chips whose copies all do.
 template <int kFloats, typename T>
 __device__ __forceinline__ void copy_as_floats(void* target, const T* source, bool valid) {
+  static_assert(std::is_same_v<T, float> || std::is_same_v<T, BFloat16>);
   if constexpr (std::is_same_v<T, float>) {
     copy_async<4 * kFloats>(target, source, valid);
   } else if constexpr (kFloats == 1) {
-    *static_cast<float*>(target) = valid ? widen(*source) : 0;
+    *static_cast<uint32_t*>(target) = load_or_zero(&source->bits, valid) << 16;
   } else {
-    static_assert(kFloats == 4 && std::is_same_v<T, BFloat16>);
-    const uint2 pairs = valid ? *reinterpret_cast<const uint2*>(source) : uint2{};
+    static_assert(kFloats == 4);
+    const uint2 pairs = load_or_zero(reinterpret_cast<const uint2*>(source), valid);
     *static_cast<uint4*>(target) = {pairs.x << 16, pairs.x & 0xffff0000, pairs.y << 16, pairs.y & 0xffff0000};
   }
 }

@@ -197,12 +197,13 @@ def test_a_bad_row_reaches_only_its_neighbours(device, dtype, width, bad):
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize("data", ["random", "positive", "scaled"])
 @pytest.mark.parametrize(
-    ("taps", "rows", "width"), [(27, 900, 256), (27, 30_000, 128), (3, 30_000, 24), (27, 110_000, 64)]
+    ("taps", "rows", "inputs", "outputs"),
+    [(27, 900, 256, 256), (27, 40_000, 128, 128), (3, 30_000, 24, 24), (1, 30_000, 32, 128), (27, 110_000, 64, 64)],
 )
-def test_split_products_are_as_exact_as_float32(cuda, monkeypatch, architecture, data, taps, rows, width):
+def test_split_products_are_as_exact_as_float32(cuda, monkeypatch, architecture, data, taps, rows, inputs, outputs):
     """The yardstick is the kernel of consumer chips, which multiplies and adds in float32."""
     draw = torch.rand if data == "positive" else torch.randn
-    shapes = (rows, width), (taps, width, width), (rows, width)
+    shapes = (rows, inputs), (taps, inputs, outputs), (rows, outputs)
     features, weight, grad = (draw(shape, device=cuda) for shape in shapes)
     if data == "scaled":
         features, grad = (each * 2.0 ** torch.randint(-20, 21, (rows, 1), device=cuda) for each in (features, grad))
@@ -242,7 +243,8 @@ def test_weights_with_their_outputs_first(device, dtype, assert_matches, rows, i
 
 
 @pytest.mark.parametrize(
-    ("taps", "rows", "inputs", "outputs"), [(8, 300, 16, 20), (27, 300, 72, 131), (16, 100_003, 40, 96)]
+    ("taps", "rows", "inputs", "outputs"),
+    [(8, 300, 16, 20), (27, 300, 72, 131), (16, 100_003, 40, 96), (3, 70_001, 48, 250), (3, 70_001, 112, 120)],
 )
 def test_the_epilogue(device, dtype, assert_matches, taps, rows, inputs, outputs):
     if rows > 300 and device.type != "cuda":

@@ -209,8 +209,9 @@ std::pair<Tensor, Tensor> Entries<Backend>::both_gradients(
   require_like(grad, "grad", features.dtype, {table.rows, weights.outputs});
   const Allowance allowed{tf32, architecture};
   const bool wide = weight.dtype == Dtype::float32;
-  return {detail::convolve(on, back, back_plan, grad, weights.transposed(), {}, allowed),
-          detail::weight_gradient(on, table, features, grad, weight.shape, wide, outputs_first, allowed)};
+  // This one first, so that its partial sums are freed before the other's result is allocated.
+  Tensor by_weight = detail::weight_gradient(on, table, features, grad, weight.shape, wide, outputs_first, allowed);
+  return {detail::convolve(on, back, back_plan, grad, weights.transposed(), {}, allowed), std::move(by_weight)};
 }
 
 template struct Entries<Backend>;

@@ -134,12 +134,17 @@ Method method_for(const Hardware& hardware, bool tf32, int64_t rows, int64_t tap
   // For a large narrow layer, a plan costs what it saves in three calls.
   if (is_16_bit && is_narrow(rows, taps, inputs, outputs))
     return {arithmetic, true, inputs > 16 && rows > kManyRows, 3};
-  // A second pass repays its trip through memory where products take longest.
-  const int64_t slow_inputs = arithmetic != Arithmetic::tensor ? 16 : hardware.has_wgmma ? 192 : 96;
-  const bool is_slow = !is_16_bit && inputs > slow_inputs;
+  // A second pass repays its trip through memory where products take longest. With wgmma, so it does in a smaller layer
+  // that fills the chip, and whose products outweigh a second plan.
+  constexpr double kManyProducts = 1.5e9;  // for each tap
+  const bool is_slow = !is_16_bit && inputs > (arithmetic == Arithmetic::tensor ? 96 : 16);
+  const double products = double(rows) * inputs * outputs * (arithmetic == Arithmetic::split ? 3 : 1);
+  const bool is_heavy =
+      hardware.has_wgmma && rows * outputs > 128 * 128 * hardware.multiprocessors && products > kManyProducts;
+  const bool has_two_groups = is_slow && taps >= kManyTaps && (rows > kManyRows || is_heavy);
   // A wide kernel on a few inputs starts a network, and is alone on its table. Its plan is too large to keep unasked.
   const bool is_stem = taps > 2 * kManyTaps && inputs <= 16;
-  return {arithmetic, false, is_slow && rows > kManyRows && taps >= kManyTaps ? 2 : 1, is_stem};
+  return {arithmetic, false, has_two_groups ? 2 : 1, is_stem};
 }
 
 // Makes its own plans unless those `given` are the ones that it wants.

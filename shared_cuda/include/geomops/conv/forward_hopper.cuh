@@ -16,6 +16,7 @@
 #include "geomops/conv/passes.cuh"
 #include "geomops/conv/ring.cuh"
 #include "geomops/conv/stage_product.cuh"
+#include "geomops/ptx/setmaxnreg.cuh"
 
 namespace geomops::conv {
 
@@ -40,6 +41,9 @@ struct HopperBlock {
   static constexpr int kScheduler = kMultipliers + kGatherers, kThreads = (kScheduler + 1 + kRelays) * kWarpSize;
   static constexpr int kDepth = kStageDepth, kStageBytes = (kRows + kLines) * kDepth * sizeof(Granule);
   static constexpr int kStages = (212 << 10) / kStageBytes, kJobs = kStages + 4;
+  // Three warpgroups start with 168 registers a thread, which is too few for 128 sums and terms and a whole stage.
+  static constexpr bool kLendsRegisters = std::is_same_v<Product, SplitStage> && kWidth == 128;
+  static_assert(!kLendsRegisters || kThreads == 3 * ptx::kWarpgroupSize);
   static constexpr int kShare = 16;
   static constexpr int kStop = -1;
 
@@ -238,11 +242,15 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
   begin_kernel();
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   if (warp < Block::kMultipliers) {
+    if constexpr (Block::kLendsRegisters) ptx::grow_registers_to<208>();
     block.multiply(warp / 4, out, sizeof(T) == 4 ? carry : Carry{});
-  } else if (warp < Block::kScheduler) {
-    block.gather(warp - Block::kMultipliers, features, out, carry);
-  } else if (threadIdx.x % kWarpSize == 0) {
-    Block::kRelays&& warp > Block::kScheduler ? block.relay() : block.schedule(tiles, claimed);
+  } else {
+    if constexpr (Block::kLendsRegisters) ptx::shrink_registers_to<88>();
+    if (warp < Block::kScheduler) {
+      block.gather(warp - Block::kMultipliers, features, out, carry);
+    } else if (threadIdx.x % kWarpSize == 0) {
+      Block::kRelays&& warp > Block::kScheduler ? block.relay() : block.schedule(tiles, claimed);
+    }
   }
 #else
   __trap();

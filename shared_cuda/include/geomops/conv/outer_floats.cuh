@@ -2,8 +2,8 @@
 // registers, and gradients are rewritten with a line for each output. That is work enough for a warpgroup of its own:
 //
 //   gatherers    The first warpgroup streams a tap's pairs, and fills a ring of stages with 32 of them each. Features
-//                go by cp.async. Gradients wait in registers for a stage, and are then split or rounded, and stored
-//                transposed.
+//                go by cp.async. Gradients wait in registers for kAhead stages, and are then split or rounded, and
+//                stored transposed.
 //   multipliers  A warpgroup for every 64 inputs. Each waits for its own products, while another keeps the tensor
 //                cores busy.
 //

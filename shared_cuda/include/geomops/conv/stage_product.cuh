@@ -82,32 +82,43 @@ struct SplitStage {
   using T = float;
   static constexpr SlabLayout kLayout = SlabLayout::split_lines;
 
+  // Wide tiles have the registers to multiply a whole stage at once, which halves the waits and the additions.
   template <int kBlocks>
   __device__ static void add(float (&sums)[kBlocks][4], const Granule* rows, const Granule* weights, int slabs) {
-    constexpr int kPartBytes = kSlabBytes * 8 * kBlocks;
     const uint64_t b = ptx::describe_operand<64>(weights);
-    const auto load_slab = [&](int slab) {
-      return make_pack<2>([&](int step) { return load_step(rows, 2 * slab + step); });
-    };
+    const auto nothing = [] {};
+    if (kBlocks > 8 && slabs == 2) return add_steps(sums, load_steps<4>(rows, 0), b, 0, nothing);
+    auto values = load_steps<2>(rows, 0);
+    if constexpr (kBlocks > 8) return add_steps(sums, values, b, 0, nothing);
+    add_steps(sums, values, b, 0, [&] { values = load_steps<2>(rows, 2); });
+    if (slabs == 2) add_steps(sums, values, b, 2, nothing);
+  }
+
+ private:
+  template <int kSteps>
+  __device__ static auto load_steps(const Granule* rows, int first) {
+    return make_pack<kSteps>([&](int step) { return load_step(rows, first + step); });
+  }
+
+  // meanwhile() runs while the tensor cores work.
+  template <int kBlocks, int kSteps, typename Meanwhile>
+  __device__ static void add_steps(float (&sums)[kBlocks][4], const Pack<Pack<float, 4>, kSteps>& values, uint64_t b,
+                                   int first, const Meanwhile& meanwhile) {
+    constexpr int kPartBytes = kSlabBytes * 8 * kBlocks;
+    Split<4> a[kSteps];
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) a[i / 4].set(i % 4, values[i / 4][i % 4]);
     float terms[kBlocks][4];
-    auto values = load_slab(0);
+    ptx::begin_products();
+    split_wgmma(terms, a, [&](int step, int low) {
+      return ptx::advance_operand(b, (first + step - step % 2 + low) * kPartBytes + step % 2 * kStepBytes);
+    });
+    ptx::commit_products();
+    meanwhile();
+    ptx::wait_for_products<0>();
+    ptx::pin(terms);
 #pragma unroll
-    for (int slab = 0; slab < 2; ++slab) {
-      if (slab == slabs) break;
-      Split<4> a[2];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) a[i / 4].set(i % 4, values[i / 4][i % 4]);
-      ptx::begin_products();
-      split_wgmma(terms, a, [&](int step, int low) {
-        return ptx::advance_operand(b, (2 * slab + low) * kPartBytes + step * kStepBytes);
-      });
-      ptx::commit_products();
-      if (slab == 0) values = load_slab(1);
-      ptx::wait_for_products<0>();
-      ptx::pin(terms);
-#pragma unroll
-      for (int i = 0; i < 4 * kBlocks; ++i) sums[i / 4][i % 4] += terms[i / 4][i % 4];
-    }
+    for (int i = 0; i < 4 * kBlocks; ++i) sums[i / 4][i % 4] += terms[i / 4][i % 4];
   }
 };
 

@@ -76,10 +76,10 @@ void choose_half_tile(const Cuda& on, const WeightGradient<T>& problem, const Ha
                           : weight_gradient_with<Compact128>(on, problem);
 }
 
-// As many stages as fit. Only plain TF32 has the registers for 256 outputs.
+// As many stages as fit, and short stages fetched further ahead. Only plain TF32 has the registers for 256 outputs.
 template <bool kSplits>
 void choose_hopper_floats_tile(const Cuda& on, const WeightGradient<float>& problem, int side) {
-  using Square64 = FloatsBlock<kSplits, 64, 64, 4, 1, 2>;
+  using Square64 = FloatsBlock<kSplits, 64, 64, 4, kSplits ? 2 : 3, 2>;
   using Tall96 = FloatsBlock<kSplits, 128, 96, kSplits ? 5 : 6, 1, 1>;
   using Square128 = FloatsBlock<kSplits, 128, 128, kSplits ? 4 : 6, 1, 1>;
   using Wide256 = FloatsBlock<false, 128, 256, 4, 1, 1>;

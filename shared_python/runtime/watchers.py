@@ -60,8 +60,8 @@ _forward_mode = vars(forward_ad)
 _HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
 _global_hooks = [_private(f"torch.nn.modules.module:_global_{name}", True) for name in _HOOKS]
 _OWN_HOOKS = [f"_{name}" for name in _HOOKS]
-_HOOKS_AND_FORWARD = [*_OWN_HOOKS, "forward"]
 _OWN_MODULES = "torch.nn.", "geomops."
+_own_forwards: dict[type, Any] = {}  # those that `_has_own_forward` has passed
 _knows_hooks = vars(nn.Module()).keys() >= set(_OWN_HOOKS)
 
 
@@ -103,11 +103,20 @@ def may_need_gradient(tensor: Tensor) -> bool:
 def is_plain(module: Any, kind: type[nn.Module]) -> bool:
     """Whether calling `module` does nothing but run the forward that torch or geomops gave `kind`, so that nobody would
     miss the call."""
-    if type(module) is not kind or not _knows_hooks or any(map(module.__dict__.get, _HOOKS_AND_FORWARD)):
+    if type(module) is not kind or not _knows_hooks:
         return False
+    own = module.__dict__
+    if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]:
+        return False
+    return not own.get("forward") and (kind.forward is _own_forwards.get(kind) or _has_own_forward(kind))
+
+
+def _has_own_forward(kind: type[nn.Module]) -> bool:
     # Programs replace a class's forward, to profile or export a model. A wrapper takes over all but the globals.
     forward: Any = kind.forward
-    return type(forward) is FunctionType and forward.__globals__.get("__name__", "").startswith(_OWN_MODULES)
+    if is_own := type(forward) is FunctionType and forward.__globals__.get("__name__", "").startswith(_OWN_MODULES):
+        _own_forwards[kind] = forward
+    return is_own
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -139,22 +148,29 @@ has_global_hooks: Callable[[], bool] = functools.partial(any, _global_hooks)
 _hide_from_compiler = _private("torch:_disable_dynamo", torch.compiler.disable)
 
 
+def _hidden(function: Callable[..., Result], wrapper: Callable[..., Any]) -> Callable[..., Result]:
+    """`function`, out of the compiler's sight, for `wrapper` to call while a compiled function is running."""
+
+    def run(*args: Any, **kwargs: Any) -> Result:
+        # All such wrappers share their code, which would otherwise be compiled again for each, to no purpose.
+        _private("torch._dynamo.eval_frame:skip_code", _nothing)(wrapper.__code__)
+        return function(*args, **kwargs)
+
+    return _hide_from_compiler(run)
+
+
 def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`torch.compiler.disable`, at a cost only while a compiled function is running."""
 
-    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        # All functions share the code of `call`, which would otherwise be compiled again for each, to no purpose.
-        _private("torch._dynamo.eval_frame:skip_code", _nothing)(code)
-        return function(*args, **kwargs)
-
+    @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         # After a graph break, code runs as plain Python while the compiler waits for the next frame.
-        if torch.compiler.is_dynamo_compiling() or _frame_compiler():
+        if is_dynamo_compiling() or _frame_compiler():
             return hidden(*args, **kwargs)
         return function(*args, **kwargs)
 
-    hidden, code = _hide_from_compiler(run), call.__code__
-    return functools.wraps(function)(call)
+    hidden = _hidden(function, call)
+    return call
 
 
 def outside_inference_mode(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -175,15 +191,22 @@ def outside_tools(function: Callable[Arguments, Result]) -> Callable[Arguments, 
     inference mode, tracers and transforms, so that its results are ordinary tensors, which a trace holds as constants.
     A user's tensor must pass through `constant` first."""
 
-    @functools.wraps(function)
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        has_tools = is_jit_tracing() or _is_transforming() or _dispatch_modes() or _has_function_modes()
-        if not (has_tools or torch.is_inference_mode_enabled()):
-            return function(*args, **kwargs)
-        with _tracers_paused() if has_tools else _nothing(), torch.inference_mode(False):
+    def step_outside(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with _tracers_paused() if _has_tools() else _nothing(), torch.inference_mode(False):
             return function(*args, **kwargs)
 
-    return eager(call)
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if is_dynamo_compiling() or _frame_compiler():
+            return hidden(*args, **kwargs)
+        return (step_outside if _has_tools() or torch.is_inference_mode_enabled() else function)(*args, **kwargs)
+
+    hidden = _hidden(step_outside, call)
+    return call
+
+
+def _has_tools() -> bool:
+    return is_jit_tracing() or _is_transforming() or _dispatch_modes() or _has_function_modes()
 
 
 def _proxy_mode() -> Any:

@@ -48,11 +48,11 @@ class Torch {
     return call(empty_strided_, args, 2, dtype_and_device_);
   }
 
-  // Unlike torch.empty, this is not filled in deterministic mode.
+  // Unlike torch.empty, this is not filled in deterministic mode. The class's __init__ is Python that does nothing.
   py::object storage(Device device, int64_t bytes, void** data) {
     const py::int_ size(bytes);
-    PyObject* const args[] = {size.ptr(), device_object(device).ptr()};
-    py::object storage = call(storage_type_, args, 1, device_only_);
+    PyObject* const args[] = {storage_type_.ptr(), size.ptr(), device_object(device).ptr()};
+    py::object storage = call(new_storage_, args, 2, device_only_);
     *data = data_pointer(storage);
     return storage;
   }
@@ -159,6 +159,7 @@ class Torch {
 
   const py::object module_ = py::module_::import("torch"), cuda_ = module_.attr("cuda");
   const py::object tensor_type_ = module_.attr("Tensor"), storage_type_ = module_.attr("UntypedStorage");
+  const py::object new_storage_ = storage_type_.attr("__new__");
   const py::object empty_strided_ = module_.attr("empty_strided"), get_num_threads_ = module_.attr("get_num_threads");
   const py::object deterministic_ = module_.attr("are_deterministic_algorithms_enabled");
   const py::object data_ptr_ = intern("data_ptr");

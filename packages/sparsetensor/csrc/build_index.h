@@ -186,8 +186,10 @@ BuiltIndex build_index(const Backend& on, const BrickShape& shape, int count, co
   const uint32_t capacity = 2u * count;
   Tensor points = empty(on, Dtype::int32, {count, shape.columns}), slots = empty(on, Dtype::int32, {capacity});
   // One allocation, since a small scene is bound by the host.
-  const Scratch<uint64_t> scratch(on, int64_t{count} * 2 + ceil_div(int64_t{count} + 1, 2));
-  uint64_t* const cells = scratch.data();
+  const int64_t spare_size = spare_slots(on, places == Places::spatial ? count : 0);
+  const Scratch<uint64_t> scratch(on, spare_size + int64_t{count} * 2 + ceil_div(int64_t{count} + 1, 2));
+  Slot* const spare = reinterpret_cast<Slot*>(scratch.data());
+  uint64_t* const cells = scratch.data() + spare_size;
   Slot* const sorted = reinterpret_cast<Slot*>(cells + count);
   uint32_t* const claimed = reinterpret_cast<uint32_t*>(sorted + count);
   int* const claimed_count = reinterpret_cast<int*>(claimed + count);
@@ -201,11 +203,11 @@ BuiltIndex build_index(const Backend& on, const BrickShape& shape, int count, co
     const MortonKey key(census, shape.columns - 1);
     for (int64_t bit = 0; bit < key.bits; bit += 32) {
       const uint32_t largest = UINT32_MAX >> (32 - std::min<int64_t>(key.bits - bit, 32));
-      sort_slots(on, census.bricks, largest, KeyWord{draft, key, bit, sorted}, sorted);
+      sort_slots(on, census.bricks, largest, KeyWord{draft, key, bit, sorted}, sorted, spare);
     }
   }
   Tensor bricks = empty(on, Dtype::int32, {census.bricks, Brick::record_width(shape.columns)});
-  running_sum(on, census.bricks, RecordBricks{draft, sorts ? sorted : nullptr, bricks.as<int>()}, nullptr);
+  running_sum(on, census.bricks, RecordBricks{draft, sorts ? sorted : nullptr, bricks.as<int>()}, nullptr, spare);
   const BrickIndex index{shape, capacity, slots.as<int>(), bricks.as<int>(), nullptr};
   return {std::move(points), std::move(slots), std::move(bricks), census, index};
 }

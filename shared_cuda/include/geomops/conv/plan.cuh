@@ -158,18 +158,19 @@ inline void fill_plan(const Cuda& on, const Table& whole, const Plan& plan) {
   const int mask_bits = table.taps == 0 ? 0 : ceil_div(table.taps, plan.taps_per_bit);
   const uint32_t largest = (uint64_t{1} << mask_bits) - 1;
   const int blocks = plan.padded / kPlanThreads;
-  // A small layer takes as long as its fullest band, so sorting would only cost three launches.
+  // A small layer takes as long as its fullest band, so sorting would only cost two launches.
   constexpr int64_t kFewEntries = 1 << 16;
   if (table.taps == 1 || int64_t{table.taps} * table.rows <= kFewEntries) {
     return launch<arrange_kernel<>>(on, {blocks, kPlanThreads}, table, plan, nullptr, nullptr);
   }
 
-  const Scratch<Slot> scratch(on, int64_t{table.rows} + ceil_div(table.rows + kWarpSize, 2));
-  Slot* const sorted = scratch.data();
+  const int64_t spare = spare_slots(on, table.rows);
+  const Scratch<Slot> scratch(on, spare + table.rows + ceil_div(table.rows + kWarpSize, 2));
+  Slot* const sorted = scratch.data() + spare;
   uint32_t* const masks = reinterpret_cast<uint32_t*>(sorted + table.rows);
   int* const ranks = reinterpret_cast<int*>(masks + table.rows);
   launch<mask_kernel<>>(on, {blocks + 1, kPlanThreads}, table, plan.taps_per_bit, masks, ranks);
-  sort_slots(on, table.rows, largest, MakeKey{masks, ranks, largest}, sorted);
+  sort_slots(on, table.rows, largest, MakeKey{masks, ranks, largest}, sorted, scratch.data());
   launch<arrange_kernel<>>(on, {blocks, kPlanThreads}, table, plan, masks, sorted);
 }
 

@@ -1,6 +1,7 @@
 // running_sum(on, count, body, total) lays items end to end. body.size(item) is a bool, an int or a uint64_t, and for
 // every item it calls body.visit(item, its size, the sum of the sizes before it); a visit may change only its own size.
-// Unless `total` is null it stores the whole sum there, and on CUDA waits for the device to do so.
+// Unless `total` is null it stores the whole sum there, and on CUDA waits for the device to do so. A last argument may
+// lend it room for a uint64_t a multiprocessor, which spares an allocation.
 #pragma once
 
 #include <algorithm>
@@ -97,21 +98,22 @@ __global__ void __launch_bounds__(kSumThreads, 1)
 }  // namespace detail
 
 template <typename Body>
-void running_sum(const Cuda& on, int count, const Body& body, SumOf<Body>* total) {
+void running_sum(const Cuda& on, int count, const Body& body, SumOf<Body>* total, void* spare = nullptr) {
   using Sum = SumOf<Body>;
   const int blocks = std::clamp(ceil_div(count, detail::kSumThreads), 1, chip(on).multiprocessors);
-  const Scratch<Sum> block_totals(on, blocks);
+  const Scratch<Sum> own(on, spare ? 0 : blocks);
+  Sum* const block_totals = spare ? static_cast<Sum*>(spare) : own.data();
   std::optional<Mailbox> mailbox;
   if (total) mailbox.emplace(on);
-  launch_cooperative<detail::running_sum_kernel<Body>>(on, {blocks, detail::kSumThreads}, count, body,
-                                                       block_totals.data(), total ? mailbox->address<Sum>() : nullptr);
+  launch_cooperative<detail::running_sum_kernel<Body>>(on, {blocks, detail::kSumThreads}, count, body, block_totals,
+                                                       total ? mailbox->address<Sum>() : nullptr);
   if (total) *total = *mailbox->read<Sum>();
 }
 
 #else
 
 template <typename Body>
-void running_sum(const Cpu& on, int count, const Body& body, SumOf<Body>* total) {
+void running_sum(const Cpu& on, int count, const Body& body, SumOf<Body>* total, void* = nullptr) {
   using Sum = SumOf<Body>;
   const Ranges ranges(on, count);
   std::vector<Sum> before(ranges.size() + 1);

@@ -203,12 +203,17 @@ struct SortBlock {
   }
 };
 
-template <typename Block>
+// Unless `make` is null, each block first makes its own share of the slots.
+template <typename Block, typename Make>
 __global__ void __launch_bounds__(Block::kThreads, 1)
-    sort_kernel(int count, Digits digits, Slot* from, Slot* to, int* counters) {
+    sort_kernel(int count, Digits digits, Slot* from, Slot* to, int* counters, const __grid_constant__ Make make) {
   extern __shared__ uint4 sort_memory[];
   const auto grid = cooperative_groups::this_grid();
   const auto [begin, end] = share_of(count, gridDim.x, blockIdx.x, kWarpSize);
+  if constexpr (!std::is_null_pointer_v<Make>) {
+    for (int item = begin + threadIdx.x; item < end; item += Block::kThreads) from[item] = make(item);
+    __syncthreads();
+  }
   for (int pass = 0; pass < digits.passes; ++pass) {
     const Block block{*reinterpret_cast<typename Block::Shared*>(sort_memory), digits, pass, begin, end, counters};
     if (pass > 0) grid.sync();
@@ -224,11 +229,11 @@ inline int max_digit_bits(const Cuda&) { return SortBlock::kMaxBits; }
 
 inline int64_t counter_slots(const Cuda&) { return (SortBlock::kMaxBlocks + 1) * SortBlock::kMaxBins / 2; }
 
-template <typename Block = SortBlock>
-void sort_passes(const Cuda& on, int count, Digits digits, Slot* from, Slot* to, int* counters) {
+template <typename Make = std::nullptr_t, typename Block = SortBlock>
+void sort_passes(const Cuda& on, int count, Digits digits, Slot* from, Slot* to, int* counters, const Make& make = {}) {
   const int blocks = std::min({ceil_div(count, 2 * Block::kThreads), chip(on).multiprocessors, Block::kMaxBlocks});
   const Grid grid{blocks, Block::kThreads, sizeof(typename Block::Shared)};
-  launch_cooperative<sort_kernel<Block>>(on, grid, count, digits, from, to, counters);
+  launch_cooperative<sort_kernel<Block, Make>>(on, grid, count, digits, from, to, counters, make);
 }
 
 }  // namespace geomops::detail

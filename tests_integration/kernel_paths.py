@@ -172,6 +172,7 @@ def engine_cases(ops):
         with chip, tf32(allow_tf32), torch.set_grad_enabled(not tall):
             # The bias's gradient is torch's sum, whose scratch space initcheck takes for unwritten.
             result = ops.convolve(features, weight, table._prepared() if planned else table, bias.detach())
+            run.take(ops.convolve(features.detach(), weight.detach(), table))
             if tall or inputs % 2:
                 norm, ahead = [bias.detach().abs()] * 4, tables.table_for(table, features, inputs, outputs)
                 operands = features.detach(), weight.detach(), None

@@ -80,7 +80,7 @@ struct HopperBlock {
     ptx::fence_shared_for_async();
   }
 
-  __device__ void schedule(int tiles, int* claimed) const {
+  __device__ void schedule(int tiles, int* claimed, const Output<T>& out) const {
     RingCursor jobs(shared.job_barriers);
     for (int tile = blockIdx.x; tile < tiles; tile = gridDim.x + atomicAdd(claimed, 1)) {
       const int first = tile / weights.tiles * kRows, column_tile = tile % weights.tiles;
@@ -88,8 +88,8 @@ struct HopperBlock {
         jobs.wait_until_emptied();
         ptx::fence_shared_for_async();  // the rows that the copy replaces were read by ordinary loads
         shared.jobs[jobs.slot] = {tap, column_tile, bands};
-        if (tap == plan.taps && weights.lines) {
-          jobs.filled().add_bulk_copy(shared.job_lines[jobs.slot], weights.lines + column_tile * kWidth,
+        if (tap == plan.taps && out.lines) {
+          jobs.filled().add_bulk_copy(shared.job_lines[jobs.slot], out.lines + column_tile * kWidth,
                                       sizeof(shared.job_lines[0]));
         }
         jobs.filled().arrive_with_bulk_copy(shared.job_rows[jobs.slot], plan.inputs(tap) + first, kRows * sizeof(int));
@@ -131,15 +131,14 @@ struct HopperBlock {
         }
         continue;
       }
-      const Granule* const slabs =
-          weights.slab(job.column_tile, (plan.first_tap + job.tap) * (weights.granules_per_tap / kSlab));
 #pragma unroll 1
       for (int done = 0; done < weights.granules_per_tap; done += kDepth, stages.advance()) {
         auto& stage = shared.stages[stages.slot];
         const int depth = min(kDepth, weights.granules_per_tap - done), granule = done + column;
         stages.wait_until_emptied();
         if (warp == kGatherers - 1 && lane == 0) {
-          stages.filled().arrive_with_bulk_copy(stage.weights, slabs + int64_t{done} * kLines,
+          const int slab = ((plan.first_tap + job.tap) * weights.granules_per_tap + done) / unsigned{kSlab};
+          stages.filled().arrive_with_bulk_copy(stage.weights, weights.slab(job.column_tile, slab),
                                                 depth * kLines * sizeof(Granule));
         }
         const Rows source = features.from(granule);
@@ -229,27 +228,30 @@ struct HopperBlock {
   }
 };
 
-template <typename Block, typename T>
+// A kBare kernel has no epilogue, whose mere presence costs a 16-bit layer 2%.
+template <typename Block, bool kBare, typename T>
 __global__ void __launch_bounds__(Block::kThreads, 1)
     hopper_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Rows features,
-                  const __grid_constant__ PackedWeights weights, const __grid_constant__ Output<T> out,
-                  const __grid_constant__ Carry carry, int tiles, int* claimed) {
+                  const __grid_constant__ PackedWeights weights, const __grid_constant__ Output<T> given_out,
+                  const __grid_constant__ Carry given_carry, int tiles, int* claimed) {
 #if GEOMOPS_HAS_WGMMA
   extern __shared__ __align__(1024) char hopper_memory[];
   const Block block{*reinterpret_cast<typename Block::Shared*>(hopper_memory), plan, weights};
+  const Output<T> out = kBare ? given_out.bare() : given_out;
+  const Carry carry = sizeof(T) == 4 ? given_carry : Carry{};
   if (threadIdx.x == 0) block.initialise();
   __syncthreads();
   begin_kernel();
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   if (warp < Block::kMultipliers) {
     if constexpr (Block::kLendsRegisters) ptx::grow_registers_to<208>();
-    block.multiply(warp / 4, out, sizeof(T) == 4 ? carry : Carry{});
+    block.multiply(warp / 4, out, carry);
   } else {
     if constexpr (Block::kLendsRegisters) ptx::shrink_registers_to<88>();
     if (warp < Block::kScheduler) {
       block.gather(warp - Block::kMultipliers, features, out, carry);
     } else if (threadIdx.x % kWarpSize == 0) {
-      Block::kRelays&& warp > Block::kScheduler ? block.relay() : block.schedule(tiles, claimed);
+      Block::kRelays&& warp > Block::kScheduler ? block.relay() : block.schedule(tiles, claimed, out);
     }
   }
 #else
@@ -267,9 +269,14 @@ void forward_hopper(const Cuda& on, const Forward<T>& problem, const Rows& featu
   const Packing<T> weights(on, problem, Tile::kWidth, round_up(features.granules, kSlab), Product::kLayout);
   const int tiles = checked_count(int64_t{ceil_div(problem.table.rows, Block::kRows)} * weights.tiles, "tiles");
   const Grid grid{std::min(tiles, chip(on).multiprocessors), Block::kThreads, sizeof(typename Block::Shared)};
+  const Output<T> out(problem, weights);
+  const PackedWeights& packed = weights;
   for_each_group(on, problem, plans, [&](const Plan& plan, int group, const Carry& carry) {
-    launch<detail::hopper_kernel<Block, T>>(on, grid, plan, features, static_cast<const PackedWeights&>(weights),
-                                            Output<T>(problem, weights), carry, tiles, weights.counters + group);
+    const auto start = [&](auto bare) {
+      launch<detail::hopper_kernel<Block, decltype(bare)::value, T>>(on, grid, plan, features, packed, out, carry,
+                                                                     tiles, packed.counters + group);
+    };
+    out.has_epilogue() ? start(std::false_type{}) : start(std::bool_constant<sizeof(T) == 2>{});
   });
 }
 

@@ -91,6 +91,14 @@ struct Output {
         columns(problem.weight.outputs),
         relu(problem.epilogue.relu) {}
 
+  bool has_epilogue() const { return lines || residual || relu; }
+  // Tells the compiler that it has none.
+  __device__ Output bare() const {
+    Output copy = *this;
+    copy.lines = nullptr, copy.residual = nullptr, copy.relu = false;
+    return copy;
+  }
+
   // Brings into the L2 cache what `store` will read for these outputs of a row.
   __device__ void prefetch(int row, int first, int count, const Carry& carry) const {
     const auto fetch = [&](const auto* matrix) {

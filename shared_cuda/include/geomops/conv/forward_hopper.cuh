@@ -251,7 +251,8 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
     if (warp < Block::kScheduler) {
       block.gather(warp - Block::kMultipliers, features, out, carry);
     } else if (threadIdx.x % kWarpSize == 0) {
-      Block::kRelays&& warp > Block::kScheduler ? block.relay() : block.schedule(tiles, claimed, out);
+      const bool relays = Block::kRelays && warp > Block::kScheduler;
+      relays ? block.relay() : block.schedule(tiles, claimed, out);
     }
   }
 #else

@@ -47,4 +47,7 @@ Arithmetic arithmetic_for(const Hardware& hardware, bool tf32, bool is_long) {
   return hardware.is_data_centre && is_long ? Arithmetic::split : Arithmetic::registers;
 }
 
+// Whether tiles of 96 channels waste less than those of 128.
+inline bool prefers_96(int channels) { return round_up(channels, 96) < round_up(channels, 128); }
+
 }  // namespace geomops::conv

@@ -46,7 +46,6 @@ struct Call {
     return ceil_div(tiles, hardware.multiprocessors);
   }
   bool fills(int width) const { return round_up(outputs(), width) - outputs() < kColumnGroup; }
-  bool prefers_96() const { return round_up(outputs(), 96) < round_up(outputs(), 128); }
   // A smaller layer does better with its taps split over the chip.
   bool suits_hopper_floats() const { return hardware.has_wgmma && rounds(2, 128) > 1; }
 
@@ -77,7 +76,7 @@ void choose_hopper_tile(const Call<T>& call) {
   if (call.outputs() <= 64) return call.template hopper<Product, Tall64>();
   if (call.rounds(2, 128) <= 2) return call.template hopper<Product, Square>();
   if (call.fills(256)) return call.template hopper<Product, Wide256>();
-  if (call.prefers_96()) return call.template hopper<Product, Tall96>();
+  if (prefers_96(call.outputs())) return call.template hopper<Product, Tall96>();
   if (call.rounds(2, 128) <= 4) return call.template hopper<Product, Square>();
   call.template hopper<Product, Tall128>();
 }
@@ -111,7 +110,7 @@ void choose_split_tile(const Call<float>& call) {
   if (!call.suits_hopper_floats()) return call.tiled<SplitProduct, FloatBand>();
   if (call.outputs() <= 32) return call.hopper<SplitStage, Tall32>();
   if (call.outputs() <= 64) return call.hopper<SplitStage, Tall64>();
-  if (call.prefers_96()) return call.hopper<SplitStage, Wide96>();
+  if (prefers_96(call.outputs())) return call.hopper<SplitStage, Wide96>();
   call.hopper<SplitStage, Wide128>();
 }
 
@@ -137,7 +136,7 @@ Method method_for(const Hardware& hardware, bool tf32, int64_t rows, int64_t tap
   // A second pass repays its trip through memory where products take longest. With wgmma, so it does in a smaller layer
   // that fills the chip, and whose products outweigh a second plan.
   constexpr double kManyProducts = 1.5e9;  // for each tap
-  const bool is_slow = !is_16_bit && inputs > (arithmetic == Arithmetic::tensor ? 96 : 16);
+  const bool is_slow = !is_16_bit && inputs > (arithmetic != Arithmetic::tensor ? 16 : hardware.has_wgmma ? 192 : 96);
   const double products = double(rows) * inputs * outputs * (arithmetic == Arithmetic::split ? 3 : 1);
   const bool is_heavy =
       hardware.has_wgmma && rows * outputs > 128 * 128 * hardware.multiprocessors && products > kManyProducts;

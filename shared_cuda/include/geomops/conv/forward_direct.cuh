@@ -58,11 +58,10 @@ struct DirectWarp {
     }
     const auto rows =
         make_pack<2 * kOctets>([&](int i) { return table.row(first + i / 2 * 8 + lane() % 4 * 2 + i % 2); });
-#pragma unroll
-    for (int i = 0; i < 2 * kOctets; ++i) {
-      out.store(rows[i], first_output + lane() / 4 * 4,
-                make_pack<4>([&](int c) { return sums[i / 2][c / 2][c % 2 * 2 + i % 2]; }));
-    }
+    const int output = first_output + lane() / 4 * 4;
+    const auto runs = make_pack<2 * kOctets>(
+        [&](int i) { return make_pack<4>([&](int c) { return sums[i / 2][c / 2][c % 2 * 2 + i % 2]; }); });
+    out.store(Patch<2 * kOctets, 1, 4>{rows, output, runs}, out.lines + output, {});
   }
 
  private:

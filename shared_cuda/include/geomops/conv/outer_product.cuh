@@ -1,7 +1,5 @@
 // The engines of the weight gradient. Each adds the outer products of a stage of pairs to a block's
-// kInputs x kOutputs sums, and at the end hands them to `store(input, output, two adjacent sums)`. An engine reads
-// up to kStagesInUse stages at a time, and after retire(), which a thread calls once its copies have landed, is done
-// with all but the newest of them.
+// kInputs x kOutputs sums, and at the end hands them to `store(input, output, two adjacent sums)`.
 #pragma once
 
 #include "geomops/conv/operands.cuh"
@@ -28,6 +26,30 @@ struct PairStage {
   }
 };
 
+// Eight lanes copy a pair's line, a panel at a time. Channels past the end are skipped: their sums are never stored.
+template <int kThreads, typename Stage, typename Pairs, typename Source>
+__device__ void copy_pairs(Stage& stage, const Pairs& pairs, int count, const Source& features, const Source& grad) {
+  constexpr int kAtOnce = kThreads / Stage::kPanelWidth,
+                kFromFeatures = Stage::kInputs / kPerGranule<typename Stage::T>;
+  static_assert(Stage::kPairs % kAtOnce == 0);
+  const int column = threadIdx.x % Stage::kPanelWidth, first = threadIdx.x / Stage::kPanelWidth;
+  const auto rows = make_pack<Stage::kPairs / kAtOnce>([&](int i) { return pairs[first + i * kAtOnce]; });
+#pragma unroll
+  for (int start = 0; start < Stage::kPanels * Stage::kPanelWidth; start += Stage::kPanelWidth) {
+    const bool is_feature =
+        start + Stage::kPanelWidth <= kFromFeatures || (start < kFromFeatures && start + column < kFromFeatures);
+    const Source source = is_feature ? features.from(start + column) : grad.from(start + column - kFromFeatures);
+    if (source.granules <= 0) continue;
+#pragma unroll
+    for (int i = 0; i < Stage::kPairs / kAtOnce; ++i) {
+      // The swizzle repeats every eight pairs.
+      Granule* const target =
+          &stage.granule(first + i * kAtOnce % 8, column) + i * kAtOnce / 8 * 8 * Stage::kPanelWidth;
+      source.copy(target + start * Stage::kPairs, is_feature ? rows[i].x : rows[i].y, i * kAtOnce < count - first);
+    }
+  }
+}
+
 // kWarpsM x kWarpsN warps, each with kM inputs by kN outputs.
 template <int kM, int kN, int kWarpsM, int kWarpsN>
 struct WarpGrid {
@@ -42,13 +64,10 @@ struct WarpGrid {
 template <int kM, int kN, int kWarpsM, int kWarpsN, int kPairs>
 struct FloatOuter : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
   using Stage = PairStage<float, kM * kWarpsM, kN * kWarpsN, kPairs, false>;
-  static constexpr int kStagesInUse = 1;
   float sums[kM / 8][kN / 4] = {};
 
   __device__ int input() const { return this->first_input() + 4 * ((threadIdx.x >> 1 & 1) | (threadIdx.x >> 2 & 6)); }
   __device__ int output() const { return this->first_output() + 4 * ((threadIdx.x & 1) | (threadIdx.x >> 1 & 2)); }
-
-  __device__ void retire() const {}
 
   __device__ void add(Stage& stage) {
     using Floats = Pack<float, 4>;
@@ -105,7 +124,7 @@ __device__ void store_interleaved(const float (&sums)[kBlocks][4], int input, in
 template <typename T, int kM, int kN, int kWarpsM, int kWarpsN, int kPairs>
 struct TensorOuter : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
   using Stage = PairStage<T, kM * kWarpsM, kN * kWarpsN, kPairs, true>;
-  static constexpr int kStagesInUse = 1, kDepth = 16;
+  static constexpr int kDepth = 16;
   float sums[kM / 16][kN / 8][4] = {};
 
   // 16 channels of 16 pairs as mma's first operand, or as two of its second.
@@ -116,8 +135,6 @@ struct TensorOuter : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
     ptx::load_matrices_transposed(fragment,
                                   stage.channel(pair_half * 8 + lane % 8, channel + channel_half * 8) + pair * 64);
   }
-
-  __device__ void retire() const {}
 
   __device__ void add(Stage& stage) {
 #pragma unroll
@@ -147,7 +164,7 @@ struct TensorOuter : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
 template <bool kSplits, int kM, int kN, int kWarpsM, int kWarpsN, int kPairs>
 struct Tf32Outer : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
   using Stage = PairStage<float, kM * kWarpsM, kN * kWarpsN, kPairs, true>;
-  static constexpr int kStagesInUse = 1, kDepth = 8;
+  static constexpr int kDepth = 8;
   float sums[kM / 16][kN / 8][4] = {};
 
   __device__ auto load(Stage& stage, int pair, int channel) const {
@@ -156,8 +173,6 @@ struct Tf32Outer : WarpGrid<kM, kN, kWarpsM, kWarpsN> {
       return *reinterpret_cast<const Pack<float, 4>*>(four + pair * 32);
     });
   }
-
-  __device__ void retire() const {}
 
   __device__ void add(Stage& stage) {
 #pragma unroll

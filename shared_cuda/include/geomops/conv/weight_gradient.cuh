@@ -1,6 +1,6 @@
 // The weight gradient's kernel. A block owns one tap, one region of positions and one tile of inputs by outputs. It
-// adds up the outer products of the tap's pairs, as outer_block.cuh or outer_floats.cuh describes, and leaves its sums
-// in the region's partial.
+// adds up the outer products of the tap's pairs, as outer_block.cuh, outer_halves.cuh or outer_floats.cuh describes,
+// and leaves its sums in the region's partial.
 #pragma once
 
 #include "geomops/conv/operands.cuh"
@@ -39,14 +39,23 @@ __global__ void __launch_bounds__(Block::kThreads, Block::kBlocks)
 template <typename T>
 Regions choose_regions(const Cuda& on, const WeightGradient<T>& problem, int64_t tiles, int blocks_at_once) {
   constexpr int64_t kShortest = 512, kPartialBytes = 512 << 20;
+  constexpr double kBytesPerPosition = 8192;  // of partials, that the chip moves while a large block takes a position
   const Weights& shape = problem.out;
-  const int64_t rows = problem.table.rows, blocks = (tiles > 1 ? 3 : 2) * chip(on).multiprocessors * blocks_at_once;
-  const int64_t fills_chip = ceil_div(rows, ceil_div(blocks, tiles * shape.taps));
-  const int64_t fits_cache = std::max(6144, std::min({shape.inputs, shape.outputs, 512}) * 64);
-  const int64_t affordable = kPartialBytes / (int64_t{shape.taps} * shape.inputs * shape.outputs * sizeof(Wide<T>));
+  const int64_t rows = problem.table.rows, bytes = int64_t{shape.taps} * shape.inputs * shape.outputs * sizeof(Wide<T>);
+  const int64_t blocks = (tiles > 1 || blocks_at_once == 1 ? 3 : 2) * chip(on).multiprocessors * blocks_at_once;
+  const int64_t fills_chip = ceil_div(rows, std::max<int64_t>(blocks / (tiles * shape.taps), 1));
+  // Large blocks are quick. So a small table is done soonest when its fullest block takes as long as all the partials.
+  const int64_t balanced = blocks_at_once <= 2 ? std::sqrt(bytes / kBytesPerPosition * rows) : 0;
+  // Many blocks at once are in many regions, which share the cache.
+  const int64_t fits_cache =
+      std::max(std::min(6144, 28672 / blocks_at_once), std::min({shape.inputs, shape.outputs, 512}) * 64);
+  const int64_t affordable = std::max<int64_t>(kPartialBytes / bytes, 1);
   const int64_t length =
-      std::max(std::clamp(fills_chip, kShortest, fits_cache), ceil_div(rows, std::max<int64_t>(affordable, 1)));
-  return {problem.table.rows, static_cast<int>(length), fills_chip >= fits_cache && affordable > 8};
+      std::max(std::clamp(std::max(fills_chip, balanced), kShortest, fits_cache), ceil_div(rows, affordable));
+  const bool in_order = fills_chip >= fits_cache && affordable > 8;
+  // Regions that all start together are made equal.
+  const int64_t count = std::max<int64_t>((rows + length / 2) / length, 1);
+  return {problem.table.rows, static_cast<int>(in_order ? length : std::max<int64_t>(ceil_div(rows, count), 1)), in_order};
 }
 
 // A result whose inputs are adjacent in memory is worked out transposed, with the two rows of each pair swapped.

@@ -4,7 +4,7 @@
 #include "geomops/conv/chip.cuh"
 #include "geomops/conv/outer_block.cuh"
 #include "geomops/conv/outer_floats.cuh"
-#include "geomops/conv/outer_hopper.cuh"
+#include "geomops/conv/outer_halves.cuh"
 #include "geomops/conv/weight_gradient.cuh"
 
 namespace geomops::conv {
@@ -59,15 +59,15 @@ void choose_half_tile(const Cuda& on, const WeightGradient<T>& problem, const Ha
   using Square64 = OuterBlock<TensorOuter<T, 32, 32, 2, 2, 64>, 3, 3>;
   using Square128 = OuterBlock<TensorOuter<T, 64, 64, 2, 2, 64>, 2, 2>;
   using Compact128 = OuterBlock<TensorOuter<T, 64, 32, 2, 4, 32>, 3, 2>;  // eight warps, for where only one block fits
-  using Hopper64 = OuterBlock<HopperOuter<T, 64, 64, 64>, 4, 3>;
-  using Hopper128 = OuterBlock<HopperOuter<T, 128, 128, 32>, 6, 2>;
-  using Hopper256 = OuterBlock<HopperOuter<T, 128, 256, 64>, 4, 1>;
+  using Hopper64 = HalvesBlock<T, 64, 64, 128>;
+  using Hopper96 = HalvesBlock<T, 128, 96, 64>;
+  using Hopper128 = HalvesBlock<T, 128, 128, 64>;
   const int side = best_side(problem.out, {32, 64, 128}, 256);
   if (side == 32) return weight_gradient_with<Square32>(on, problem);
   if constexpr (is_built_for(90)) {
     if (hardware.has_wgmma) {
       if (side == 64) return weight_gradient_with<Hopper64>(on, problem);
-      if (round_up(across(problem.out), 128) % 256 == 0) return weight_gradient_with<Hopper256>(on, problem);
+      if (prefers_96(across(problem.out))) return weight_gradient_with<Hopper96>(on, problem);
       return weight_gradient_with<Hopper128>(on, problem);
     }
   }
@@ -85,7 +85,7 @@ void choose_hopper_floats_tile(const Cuda& on, const WeightGradient<float>& prob
   using Wide256 = FloatsBlock<false, 128, 256, 4, 1, 1>;
   const int width = across(problem.out);
   if (side == 64) return weight_gradient_with<Square64>(on, problem);
-  if (round_up(width, 96) < round_up(width, 128)) return weight_gradient_with<Tall96>(on, problem);
+  if (prefers_96(width)) return weight_gradient_with<Tall96>(on, problem);
   if (!kSplits && round_up(width, 128) % 256 == 0) return weight_gradient_with<Wide256>(on, problem);
   weight_gradient_with<Square128>(on, problem);
 }

@@ -152,7 +152,8 @@ def correlation_cases(ops):
 
 def engine_cases(ops):
     """The convolution engine is one source, which sparsetensor and spc both compile. It is run with spc."""
-    engine, tables = (importlib.import_module(f"{ops.__name__}.engine.{name}") for name in ("ops", "table"))
+    names = "ops", "table", "table_ops"
+    engine, tables, table_ops = (importlib.import_module(f"{ops.__name__}.engine.{name}") for name in names)
 
     def product(run, dtype, inputs, outputs, rows=300, taps=5, architecture=90, allow_tf32=False, planned=False):
         """With `rows=None` there are enough rows for the tallest tile, and only the forward pass is run."""
@@ -168,20 +169,21 @@ def engine_cases(ops):
         table = tables.table_of(run.put(entries.int()), rows + 3, order)
         shapes = (rows + 3, inputs), (taps, inputs, outputs), (outputs,)
         features, weight, bias = [run.floats(dtype, *shape) for shape in shapes]
-        chip = setting(lambda: engine.architecture, partial(setattr, engine, "architecture"), architecture)
+        chip = setting(lambda: table_ops.architecture, partial(setattr, table_ops, "architecture"), architecture)
         with chip, tf32(allow_tf32), torch.set_grad_enabled(not tall):
             # The bias's gradient is torch's sum, whose scratch space initcheck takes for unwritten.
             result = ops.convolve(features, weight, table._prepared() if planned else table, bias.detach())
             run.take(ops.convolve(features.detach(), weight.detach(), table))
             if tall or inputs % 2:
-                norm, ahead = [bias.detach().abs()] * 4, tables.table_for(table, features, inputs, outputs)
+                norm = [bias.detach().abs()] * 4
                 operands = features.detach(), weight.detach(), None
-                run.take(engine.convolve_normalize(*operands, *norm, 1.0, result.detach(), True, *ahead, False, False))
+                run.take(engine.convolve_normalize(*operands, *norm, 1.0, result.detach(), True, table, False, False))
             run.take(result) if tall else run.both_ways(result, features, weight)
 
     for dtype in DTYPES[1:3]:
         half = partial(product, dtype=dtype)
         yield from (partial(half, inputs=i, outputs=o) for i, o in ((3, 20), (16, 40), (32, 32), (64, 56), (120, 128)))
+        yield partial(half, inputs=104, outputs=168)
         yield partial(half, inputs=32, outputs=32, taps=27, planned=True)
         yield partial(half, inputs=72, outputs=250, taps=35, rows=70)
         yield partial(half, inputs=40, outputs=200, taps=2, rows=8500)

@@ -1,123 +1,86 @@
-"""The engine's ops and their derivatives. ``conv/entries.h`` says what each computes.
+"""The engine's products and their derivatives. ``conv/entries.h`` says what each computes.
 
-A weight is ``[taps, inputs, outputs]`` or, if `outputs_first`, ``[outputs, *kernel, inputs]``. `tf32` allows TF32 even
-where torch's own setting does not.
+Each is called with its operands, a `NeighbourTable`, `outputs_first` and `tf32`. A weight is
+``[taps, inputs, outputs]`` or, if `outputs_first`, ``[outputs, *kernel, inputs]``. `tf32` allows TF32 even where
+torch's own setting does not.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Size, Tensor
 
-from .._runtime.checks import FLOATING
 from .._runtime.native import native
-from .._runtime.ops import Gradients, op
-from .._runtime.watchers import takes_tf32
-
-# The newest architecture whose kernels may run. Tests lower it, to run those of older chips.
-architecture = 1000
-
-_PLAN_TILE, _PLAN_BAND = 256, 64
-
-
-class Table(NamedTuple):
-    """A neighbour table, read one way, as the ops take it. ``conv/problem.h`` describes its parts."""
-
-    neighbours: Any
-    order: Tensor | None = None
-    plan: Tensor | None = None
-    flipped: bool = False
-
-
-NO_TABLE = Table(None)
+from .._runtime.ops import Bundle, Gradients, op
+from .._runtime.watchers import needs_gradient, takes_tf32
+from . import table_ops
+from .direction import Layer
+from .table import NO_PARTS, NeighbourTable, Parts, parts_of, table_from
 
 _TABLE = "Tensor neighbours, Tensor? order, Tensor? plan, bool flipped"
-# A product takes its table in both directions, since its gradient needs the other. That one may be `NO_TABLE`.
+# A registered product takes its table in both directions, since its gradient needs the other. That may be `NO_PARTS`.
 _TABLES = f"{_TABLE}, Tensor? back_neighbours, Tensor? back_order, Tensor? back_plan, bool back_flipped"
 _SETTINGS = "bool outputs_first=False, bool tf32=False"
-_NOT_DIFFERENTIABLE = (None,) * (2 * len(NO_TABLE) + 2)
+
+Setup = tuple[NeighbourTable, bool, bool]  # the arguments that follow a product's operands
 
 
-class Setup(NamedTuple):
-    """The arguments that follow a product's operands."""
-
-    table: Table
-    back: Table
-    outputs_first: bool
-    tf32: bool
-
-    @classmethod
-    def of(cls, arguments: tuple[Any, ...]) -> Setup:
-        return cls(Table(*arguments[:4]), Table(*arguments[4:8]), *arguments[8:])
-
-    def arguments(self) -> tuple[Any, ...]:
-        return *self.table, *self.back, self.outputs_first, self.tf32
+def _way_ahead(table: NeighbourTable, features: Tensor, outputs: int, tf32: bool) -> Parts:
+    if features.shape[0] != table.num_inputs:
+        raise ValueError(f"features has shape {list(features.shape)}, expected [{table.num_inputs}, channels]")
+    return parts_of(table, Layer(features.dtype, tf32 or takes_tf32(features), features.shape[1], outputs))
 
 
-@op(
-    "reverse_table(Tensor neighbours, Tensor? order, SymInt input_rows, Tensor? input_order) -> Tensor",
-    native.reverse_table,
-)
-def reverse_table(neighbours: Tensor, order: Tensor | None, input_rows: int, input_order: Tensor | None) -> Tensor:
-    return neighbours.new_empty(neighbours.shape[0], input_rows)
+def _way_back(table: NeighbourTable, features: Tensor, outputs: int, tf32: bool) -> Parts:
+    return parts_of(table.reversed(), Layer(features.dtype, tf32 or takes_tf32(features), outputs, features.shape[1]))
 
 
-def _check_table(neighbours: Tensor, input_rows: int) -> tuple[Tensor, Tensor]:
-    for entry in map(int, neighbours.aminmax()) if neighbours.numel() else ():
-        if not -1 <= entry < input_rows:
-            raise IndexError(f"neighbours has the value {entry}, expected at least -1 and below {input_rows}")
-    own = neighbours.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
-    back = native.reverse_table(own, None, input_rows, None)
-    lost = (own >= 0).sum(1) != (back >= 0).sum(1)
-    if lost.any():
-        raise ValueError(f"neighbours names an input row twice under tap {int(lost.nonzero()[0])}, expected once")
-    return own, back
+def _gather_tables(features: Tensor, second: Any, third: Any, *rest: Any) -> tuple[Any, ...]:
+    return features, second, third, table_from(features.shape[0], rest[:4], rest[4:8]), *rest[8:]
 
 
-# A user's entries as int32, and their reverse. As an op, the checks stay in a trace: the kernels trust their tables.
-@op("check_table(Tensor neighbours, SymInt input_rows) -> (Tensor, Tensor)", _check_table)
-def check_table(neighbours: Tensor, input_rows: int) -> tuple[Tensor, Tensor]:
-    back = neighbours.new_empty(neighbours.shape[0], input_rows, dtype=torch.int32)
-    return back.new_empty(neighbours.shape), back
-
-
-@op("plan_table(Tensor neighbours, Tensor? order, int groups=1) -> Tensor", native.plan_table)
-def plan_table(neighbours: Tensor, order: Tensor | None, groups: int) -> Tensor:
-    taps, tiles = neighbours.shape[0], (neighbours.shape[1] + _PLAN_TILE - 1) // _PLAN_TILE
-    size = tiles * (_PLAN_TILE * (taps + groups) + groups * _PLAN_TILE // _PLAN_BAND)
-    return neighbours.new_empty(size if neighbours.is_cuda else 0)
-
-
-def wanted_plan(neighbours: Tensor, dtype: torch.dtype, tf32: bool, inputs: int, outputs: int) -> tuple[int, int]:
-    """The groups of taps in the plan that a layer gains from, or 0, and the calls that it should first make without."""
-    return native.wanted_plan(neighbours, FLOATING.index(dtype), tf32, inputs, outputs, architecture)
+def _spread_convolve(
+    features: Tensor, weight: Tensor, bias: Tensor | None, table: NeighbourTable, outputs_first: bool, tf32: bool
+) -> tuple[Any, ...]:
+    layer = table, features, weight.shape[0 if outputs_first else 2], tf32
+    tables = *_way_ahead(*layer), *(_way_back(*layer) if needs_gradient(features) else NO_PARTS)
+    return features, weight, bias, *tables, outputs_first, tf32
 
 
 def _run_convolve(
-    features: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    neighbours: Tensor,
-    order: Tensor | None,
-    plan: Tensor | None,
-    flipped: bool,
-    *rest: Any,
+    features: Tensor, weight: Tensor, bias: Tensor | None, table: NeighbourTable, outputs_first: bool, tf32: bool
 ) -> Tensor:
-    outputs_first, tf32 = rest[-2], rest[-1] or (features.dtype is torch.float32 and takes_tf32(features))
-    return native.convolve(features, weight, bias, neighbours, order, plan, flipped, outputs_first, tf32, architecture)
+    ahead, tf32 = table._ahead.ready(table._back), tf32 or takes_tf32(features)
+    return native.convolve(features, weight, bias, ahead, table._flipped, outputs_first, tf32, table_ops.architecture)
 
 
-@op(f"convolve(Tensor features, Tensor weight, Tensor? bias, {_TABLES}, {_SETTINGS}) -> Tensor", _run_convolve)
-def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
-    setup = Setup.of(rest)
-    return features.new_empty(setup.table.neighbours.shape[1], weight.shape[0 if setup.outputs_first else 2])
+@op(
+    f"convolve(Tensor features, Tensor weight, Tensor? bias, {_TABLES}, {_SETTINGS}) -> Tensor",
+    _run_convolve,
+    Bundle(_spread_convolve, _gather_tables),
+)
+def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, neighbours: Tensor, *rest: Any) -> Tensor:
+    *_, outputs_first, _ = rest
+    return features.new_empty(neighbours.shape[1], weight.shape[0 if outputs_first else 2])
+
+
+def _spread_convolve_normalize(features: Tensor, weight: Tensor, *rest: Any) -> tuple[Any, ...]:
+    *epilogue, table, outputs_first, tf32 = rest
+    ahead = _way_ahead(table, features, weight.shape[0 if outputs_first else 2], tf32)
+    return features, weight, *epilogue, *ahead, outputs_first, tf32
+
+
+def _gather_table(*args: Any) -> tuple[Any, ...]:
+    return *args[:-6], table_from(args[0].shape[0], args[-6:-2]), *args[-2:]
 
 
 def _run_convolve_normalize(*args: Any) -> Tensor:
-    return native.convolve_normalize(*args[:-1], args[-1] or takes_tf32(args[0]), architecture)
+    table, outputs_first, tf32 = args[-3:]
+    ahead, tf32 = table._ahead.ready(table._back), tf32 or takes_tf32(args[0])
+    return native.convolve_normalize(*args[:-3], ahead, table._flipped, outputs_first, tf32, table_ops.architecture)
 
 
 # It has no derivative.
@@ -125,34 +88,59 @@ def _run_convolve_normalize(*args: Any) -> Tensor:
     "convolve_normalize(Tensor features, Tensor weight, Tensor? bias, Tensor? mean, Tensor? variance, Tensor? scale,"
     f" Tensor? shift, float eps, Tensor? residual, bool relu, {_TABLE}, {_SETTINGS}) -> Tensor",
     _run_convolve_normalize,
+    Bundle(_spread_convolve_normalize, _gather_table),
 )
 def convolve_normalize(features: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     *_, neighbours, _, _, _, outputs_first, _ = rest
     return features.new_empty(neighbours.shape[1], weight.shape[0 if outputs_first else 2])
 
 
-def _run_weight_gradient(features: Tensor, grad: Tensor, wide: bool, *rest: Any) -> Tensor:
-    (neighbours, order, _, flipped), _, outputs_first, tf32 = Setup.of(rest)
-    tf32 = tf32 or takes_tf32(features)
-    return native.weight_gradient(features, grad, neighbours, order, flipped, wide, outputs_first, tf32, architecture)
+def _spread_weight_gradient(
+    features: Tensor, grad: Tensor, wide: bool, table: NeighbourTable, outputs_first: bool, tf32: bool
+) -> tuple[Any, ...]:
+    back = _way_back(table, features, grad.shape[1], tf32) if needs_gradient(features) else NO_PARTS
+    return features, grad, wide, *parts_of(table), *back, outputs_first, tf32
 
 
-@op(f"weight_gradient(Tensor features, Tensor grad, bool wide, {_TABLES}, {_SETTINGS}) -> Tensor", _run_weight_gradient)
-def weight_gradient(features: Tensor, grad: Tensor, wide: bool, *rest: Any) -> Tensor:
-    setup, inputs, outputs = Setup.of(rest), features.shape[1], grad.shape[1]
-    taps = setup.table.neighbours.shape[0]
-    shape = (outputs, taps, inputs) if setup.outputs_first else (taps, inputs, outputs)
+def _run_weight_gradient(
+    features: Tensor, grad: Tensor, wide: bool, table: NeighbourTable, outputs_first: bool, tf32: bool
+) -> Tensor:
+    ahead, settings = table._ahead.ready(table._back), (outputs_first, tf32 or takes_tf32(features))
+    return native.weight_gradient(features, grad, wide, ahead, table._flipped, *settings, table_ops.architecture)
+
+
+@op(
+    f"weight_gradient(Tensor features, Tensor grad, bool wide, {_TABLES}, {_SETTINGS}) -> Tensor",
+    _run_weight_gradient,
+    Bundle(_spread_weight_gradient, _gather_tables),
+)
+def weight_gradient(features: Tensor, grad: Tensor, wide: bool, neighbours: Tensor, *rest: Any) -> Tensor:
+    (*_, outputs_first, _), taps, inputs, outputs = rest, neighbours.shape[0], features.shape[1], grad.shape[1]
+    shape = (outputs, taps, inputs) if outputs_first else (taps, inputs, outputs)
     return features.new_empty(shape, dtype=torch.float32 if wide else features.dtype)
 
 
-def _run_both_gradients(features: Tensor, weight: Tensor, grad: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return native.both_gradients(features, weight, grad, *rest[:-1], rest[-1] or takes_tf32(features), architecture)
+def _spread_both_gradients(
+    features: Tensor, weight: Tensor, grad: Tensor, table: NeighbourTable, outputs_first: bool, tf32: bool
+) -> tuple[Any, ...]:
+    tables = *parts_of(table), *_way_back(table, features, grad.shape[1], tf32)
+    return features, weight, grad, *tables, outputs_first, tf32
 
 
-# The gradients of `convolve` to the features and to the weight, in one native call. It needs the table back.
+def _run_both_gradients(
+    features: Tensor, weight: Tensor, grad: Tensor, table: NeighbourTable, outputs_first: bool, tf32: bool
+) -> tuple[Tensor, Tensor]:
+    ahead = table._ahead.ready(table._back)
+    back = ahead if table._back is table._ahead else table._back.ready(ahead)
+    settings = outputs_first, tf32 or takes_tf32(features), table_ops.architecture
+    return native.both_gradients(features, weight, grad, ahead, table._flipped, back, table._back_flipped, *settings)
+
+
+# The gradients of `convolve` to the features and to the weight, in one native call.
 @op(
     f"both_gradients(Tensor features, Tensor weight, Tensor grad, {_TABLES}, {_SETTINGS}) -> (Tensor, Tensor)",
     _run_both_gradients,
+    Bundle(_spread_both_gradients, _gather_tables),
 )
 def both_gradients(features: Tensor, weight: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     wide = weight.dtype is torch.float32
@@ -160,6 +148,8 @@ def both_gradients(features: Tensor, weight: Tensor, *_: object) -> tuple[Tensor
 
 
 convolve.examine_only("features", "weight", "bias")
+convolve_normalize.examine_only("features", "weight", "bias", "mean", "variance", "scale", "shift", "residual")
+weight_gradient.examine_only("features", "grad")
 both_gradients.examine_only("features", "weight", "grad")
 
 
@@ -179,59 +169,44 @@ def _both_gradients_flops(features: Size, weight: Size, grad: Size, *_: object) 
     return 2 * (features[0] + grad[0]) * math.prod(weight)
 
 
-def _features_gradient(grad: Tensor, weight: Tensor, input_rows: int, setup: Setup) -> Tensor:
+def _features_gradient(grad: Tensor, weight: Tensor, table: NeighbourTable, outputs_first: bool, tf32: bool) -> Tensor:
     """The convolution of `grad` over the table back, with each tap's weights transposed."""
-    table, back = setup.table, setup.back
-    if back.neighbours is None:
-        back = Table(reverse_table(table.neighbours, table.order, input_rows, None), flipped=table.flipped)
-    transposed = weight.flatten(1, -2).transpose(0, 1) if setup.outputs_first else weight.mT
-    return convolve(grad, transposed, None, *back, *table, False, setup.tf32)
+    transposed = weight.flatten(1, -2).transpose(0, 1) if outputs_first else weight.mT
+    return convolve(grad, transposed, None, table.reversed(), False, tf32)
 
 
 @both_gradients.differentiate_as
-def _each_gradient(features: Tensor, weight: Tensor, grad: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    by_weight = weight_gradient(features, grad, weight.dtype is torch.float32, *rest)
-    return _features_gradient(grad, weight, features.shape[0], Setup.of(rest)), by_weight.view(weight.shape)
-
-
-# What the gradients need of operands that may not be saved: the features' rows, and the weight's shape and dtype.
-Operands = tuple[int, Size, torch.dtype]
-
-
-def for_backward(rest: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The arguments of a `Setup` without the forward plan. It is as large as the table, and no gradient reads it."""
-    return rest and (*rest[:2], None, *rest[3:])
+def _each_gradient(features: Tensor, weight: Tensor, grad: Tensor, *setup: Any) -> tuple[Tensor, Tensor]:
+    by_weight = weight_gradient(features, grad, weight.dtype is torch.float32, *setup)
+    return _features_gradient(grad, weight, *setup), by_weight.view(weight.shape)
 
 
 def gradients(
-    grad: Tensor, features: Tensor | None, weight: Tensor | None, operands: Operands, rest: tuple[Any, ...]
+    grad: Tensor, features: Tensor | None, weight: Tensor | None, like_weight: Any, setup: Setup
 ) -> Gradients:
-    """The gradient to the features if `weight` is given, and to the weight if `features` is. `rest` are the arguments
-    of a `Setup`."""
-    if features is not None and weight is not None and rest[len(NO_TABLE)] is not None:
-        return both_gradients(features, weight, grad, *rest)
-    input_rows, shape, dtype = operands
-    return (
-        None if weight is None else _features_gradient(grad, weight, input_rows, Setup.of(rest)),
-        None if features is None else weight_gradient(features, grad, dtype is torch.float32, *rest).view(shape),
-    )
+    """The gradient to the features if `weight` is given, and to the weight if `features` is. Without `weight`, it reads
+    that one's shape and dtype from `like_weight`."""
+    if features is None:
+        return None if weight is None else _features_gradient(grad, weight, *setup), None
+    if weight is None:
+        shape, dtype = like_weight
+        return None, weight_gradient(features, grad, dtype is torch.float32, *setup).view(shape)
+    return both_gradients(features, weight, grad, *setup)
 
 
 @convolve.differentiate_with
 class Convolve:
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        features, weight, bias = inputs[:3]
-        needs = ctx.needs_input_grad
+        (features, weight, bias), needs = inputs[:3], ctx.needs_input_grad
         ctx.save_for_backward(features if needs[1] else None, weight if needs[0] else None)
-        ctx.operands, ctx.rest = (features.shape[0], weight.shape, weight.dtype), for_backward(inputs[3:])
-        ctx.bias = (bias.shape, bias.dtype) if needs[2] else None
+        ctx.kept = needs[0] or (weight.shape, weight.dtype), needs[2] and (bias.shape, bias.dtype), inputs[3:]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        features, weight = ctx.saved_tensors
-        by_bias = ctx.bias and grad.sum(0, dtype=ctx.bias[1]).view(ctx.bias[0])
-        return *gradients(grad, features, weight, ctx.operands, ctx.rest), by_bias, *_NOT_DIFFERENTIABLE
+        (features, weight), (like_weight, like_bias, setup) = ctx.saved_tensors, ctx.kept
+        by_bias = grad.sum(0, dtype=like_bias[1]).view(like_bias[0]) if like_bias else None
+        return *gradients(grad, features, weight, like_weight, setup), by_bias, None, None, None
 
 
 @weight_gradient.differentiate_with
@@ -239,15 +214,10 @@ class WeightGradient:
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[:2])
-        ctx.setup = Setup.of(inputs[3:])
+        ctx.setup = inputs[3:]
 
     @staticmethod
     def backward(ctx: Any, weight: Tensor) -> Gradients:
-        features, grad = ctx.saved_tensors
-        needs = ctx.needs_input_grad
-        return (
-            _features_gradient(grad, weight, features.shape[0], ctx.setup) if needs[0] else None,
-            convolve(features, weight, None, *ctx.setup.arguments()) if needs[1] else None,
-            None,
-            *_NOT_DIFFERENTIABLE,
-        )
+        (features, grad), needs = ctx.saved_tensors, ctx.needs_input_grad
+        by_features = _features_gradient(grad, weight, *ctx.setup) if needs[0] else None
+        return by_features, convolve(features, weight, None, *ctx.setup) if needs[1] else None, None, None, None, None

@@ -1,86 +1,21 @@
-"""The table that a user or a layer holds, and the convolution over it."""
+"""The table that a user or a layer holds."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling, is_dynamo_compiling
 
-from .._runtime.checks import (
-    AUTOCAST,
-    FLOATING,
-    require_count,
-    require_device,
-    require_dtype,
-    require_integer,
-    require_tensor,
-)
+from .._runtime.checks import require_count, require_device, require_dtype, require_integer
 from .._runtime.storage import require_format
-from .._runtime.watchers import is_ordinary, needs_gradient, outside_inference_mode, outside_tools, takes_tf32
-from . import ops
-from .ops import NO_TABLE, Table
+from .._runtime.watchers import is_ordinary, outside_inference_mode
+from .direction import Direction, Layer
+from .table_ops import check_table
 
 _FORMAT_VERSION = 1
-_WIDE_LAYER = 256  # channels
-
-
-class _Direction:
-    """A table read one way, whose parts are built on first use. Its opposite and it do not refer to each other."""
-
-    __slots__ = ("is_ordinary", "layers", "neighbours", "order", "plans", "rows", "uses")
-
-    def __init__(self, neighbours: Tensor | None, order: Tensor | None, rows: int, is_ordinary: bool) -> None:
-        self.neighbours, self.order, self.rows, self.is_ordinary = neighbours, order, rows, is_ordinary
-        self.plans: dict[int, Tensor] = {}  # by their number of groups of taps
-        self.layers: dict[tuple[Any, ...], Table] = {}  # what `for_layer` has settled
-        self.uses = 0  # calls made without a plan that they would gain from
-
-    def entries(self, opposite: _Direction) -> Tensor:
-        if self.neighbours is not None:
-            return self.neighbours
-        return ops.reverse_table(opposite.neighbours, opposite.order, self.rows, self.order)
-
-    def plan(self, groups: int) -> Tensor:
-        if groups not in self.plans:
-            self.plans[groups] = ops.plan_table(self.neighbours, self.order, groups)
-        return self.plans[groups]
-
-    def for_layer(
-        self, opposite: _Direction, flipped: bool, features: Tensor, inputs: int, outputs: int, tf32: bool
-    ) -> Table:
-        """The table for such a layer, with only what that gains from."""
-        dtype = features.dtype
-        if not is_dynamo_compiling():
-            tf32 = tf32 or (dtype is torch.float32 and takes_tf32(features))
-            if type(inputs) is type(outputs) is int and (  # and not a trace's sizes
-                table := self.layers.get((flipped, dtype, tf32, inputs, outputs))
-            ):
-                return table
-        # What is built from a traced table holds no values, and nor would a plan until a CUDA graph's first replay.
-        if is_compiling() or not self.is_ordinary or (features.is_cuda and torch.cuda.is_current_stream_capturing()):
-            plan = self.plans.get(2) if dtype is torch.float32 and 2 in self.plans else self.plans.get(1)
-            return Table(self.entries(opposite), self.order, plan, flipped)
-        return self._settle(opposite, flipped, dtype, tf32, int(inputs), int(outputs))
-
-    @outside_tools
-    def _settle(self, opposite: _Direction, flipped: bool, *layer: Any) -> Table:
-        if (neighbours := self.neighbours) is None:
-            neighbours = self.neighbours = self.entries(opposite)
-        groups, patience = ops.wanted_plan(neighbours, *layer)
-        if self.uses < patience and groups not in self.plans:
-            self.uses += 1
-            return Table(neighbours, self.order, None, flipped)
-        table = Table(neighbours, self.order, self.plan(groups) if groups else None, flipped)
-        return self.layers.setdefault((flipped, *layer), table)
-
-    def prepare(self, opposite: _Direction) -> None:
-        self.neighbours = self.entries(opposite)
-        self.plan(1)
-        if self.is_ordinary:
-            self._settle(opposite, False, torch.float32, False, _WIDE_LAYER, _WIDE_LAYER)
 
 
 class NeighbourTable:
@@ -95,8 +30,8 @@ class NeighbourTable:
 
     __slots__ = ("__weakref__", "_ahead", "_back", "_back_flipped", "_device", "_flipped", "_num_taps")
 
-    _ahead: _Direction
-    _back: _Direction
+    _ahead: Direction
+    _back: Direction
     _flipped: bool
     _back_flipped: bool
     _device: torch.device
@@ -115,25 +50,12 @@ class NeighbourTable:
         require_count(neighbours.shape[0], "taps")
         require_count(neighbours.shape[1], "output rows")
         require_count(num_inputs, "input rows")
-        own, back = ops.check_table(neighbours, num_inputs)
-        self._adopt(own, back.shape[1], None, None, mirrored=False, ordinary=is_ordinary(own))
+        own, back = check_table(neighbours, num_inputs)
+        table = table_of(own, back.shape[1])
+        self._num_taps, self._device, self._ahead, self._back = table._num_taps, own.device, table._ahead, table._back
+        self._flipped = self._back_flipped = False
         self._back.neighbours = back
         self._prepared()
-
-    def _adopt(
-        self,
-        neighbours: Tensor,
-        num_inputs: int,
-        order: Tensor | None,
-        input_order: Tensor | None,
-        mirrored: bool,
-        ordinary: bool,
-    ) -> None:
-        self._num_taps, rows = neighbours.shape
-        self._device = neighbours.device
-        self._ahead = _Direction(neighbours, order, rows, ordinary)
-        self._back = self._ahead if mirrored else _Direction(None, input_order, num_inputs, ordinary)
-        self._flipped, self._back_flipped = False, mirrored
 
     @property
     def num_taps(self) -> int:
@@ -164,11 +86,7 @@ class NeighbourTable:
 
     def reversed(self) -> NeighbourTable:
         """The table of the transposed convolution: inputs and outputs are swapped under each tap."""
-        other = object.__new__(NeighbourTable)
-        other._ahead, other._flipped = self._back, self._back_flipped
-        other._back, other._back_flipped = self._ahead, self._flipped
-        other._device, other._num_taps = self._device, self._num_taps
-        return other
+        return _joined(self._num_taps, self._device, self._back, self._back_flipped, self._ahead, self._flipped)
 
     def _prepared(self) -> NeighbourTable:
         """Builds now whatever a later call would build, and returns this table."""
@@ -197,6 +115,15 @@ class NeighbourTable:
         NeighbourTable.__init__(self, state["neighbours"], state["num_inputs"])
 
 
+def _joined(
+    taps: int, device: torch.device, ahead: Direction, flipped: bool, back: Direction, back_flipped: bool
+) -> NeighbourTable:
+    table = object.__new__(NeighbourTable)
+    table._num_taps, table._device = taps, device
+    table._ahead, table._flipped, table._back, table._back_flipped = ahead, flipped, back, back_flipped
+    return table
+
+
 def table_of(
     neighbours: Tensor,
     num_inputs: int,
@@ -212,95 +139,40 @@ def table_of(
     promises that inputs and outputs are the same rows, and that tap ``K - 1 - k`` is the reverse of tap ``k``.
     `ordinary` promises that the entries were made `outside_tools`, which spares a look at them.
     """
-    table = object.__new__(NeighbourTable)
-    table._adopt(neighbours, num_inputs, order, input_order, mirrored, ordinary or is_ordinary(neighbours))
-    return table
+    (taps, rows), keeps = neighbours.shape, ordinary or is_ordinary(neighbours)
+    ahead = Direction(neighbours, order, rows, num_inputs, neighbours.is_cuda, keeps)
+    back = ahead if mirrored else Direction(None, input_order, num_inputs, rows, ahead.is_cuda, keeps)
+    return _joined(taps, neighbours.device, ahead, False, back, mirrored)
 
 
-def table_for(table: NeighbourTable, features: Tensor, inputs: int, outputs: int, tf32: bool = False) -> Table:
-    """The arguments that describe the table to the ops, for a layer of these widths."""
-    return table._ahead.for_layer(table._back, table._flipped, features, inputs, outputs, tf32)
+def passing_table(
+    build: Callable[[], Tensor], taps: int, rows: int, order: Tensor | None, device: torch.device
+) -> NeighbourTable:
+    """A mirrored table that is too large to keep for a single layer. `build` makes its entries `outside_tools`, for
+    that layer's forward pass and again for its backward pass. They are kept only if they are needed once more."""
+    direction = Direction(None, order, rows, rows, device.type == "cuda", True)
+    direction.build, direction.passes = build, 2
+    return _joined(taps, device, direction, False, direction, True)
 
 
-def tables_for(
-    table: NeighbourTable, features: Tensor, inputs: int, outputs: int, back: bool, tf32: bool = False
-) -> tuple[Any, ...]:
-    """`table_for`, followed by the way `back` if that is asked for."""
-    ahead = table._ahead.for_layer(table._back, table._flipped, features, inputs, outputs, tf32)
-    if not back:
-        return *ahead, *NO_TABLE
-    return *ahead, *table._back.for_layer(table._ahead, table._back_flipped, features, outputs, inputs, tf32)
+# Torch's tools must see every tensor, so a registered op takes a table in parts: these four, for each direction.
+Parts = tuple[Any, Tensor | None, Tensor | None, bool]  # neighbours, order, plan, flipped
+NO_PARTS: Parts = None, None, None, False
 
 
-def cast_for_product(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """The features in the type that the product runs in. The kernels round the weights as they repack them."""
-    dtype, kind = features.dtype, "cuda" if features.is_cuda else "cpu"
-    casting = torch.is_autocast_enabled(kind) and dtype in AUTOCAST
-    expected = torch.float32 if casting else dtype
-    if (
-        weight.dtype is not expected
-        or dtype not in FLOATING
-        or not (bias is None or getattr(bias, "dtype", None) is expected)
-    ):
-        require_dtype(features, "features", FLOATING)
-        for other, name in ((weight, "weight"), (bias, "bias")):
-            if other is not None:
-                require_dtype(other, name, AUTOCAST if casting else (dtype,))
-    if casting and dtype is not (narrow := torch.get_autocast_dtype(kind)):
-        return features.to(narrow)
-    return features
+def parts_of(table: NeighbourTable, layer: Layer | None = None) -> Parts:
+    """The way ahead, with the plan that `layer` gains from."""
+    ahead = table._ahead.ready(table._back)
+    return ahead.neighbours, ahead.order, layer and ahead.plan_for_layer(layer), table._flipped
 
 
-def convolve_over(
-    table: NeighbourTable,
-    features: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    inputs: int,
-    outputs: int,
-    outputs_first: bool = False,
-    tf32: bool = False,
-) -> Tensor:
-    """`convolve`, for a caller that has checked the channels. Every layer comes here, so it makes few Python calls."""
-    ahead, back = table._ahead, table._back
-    if features.shape[0] != back.rows:
-        raise ValueError(f"features has shape {list(features.shape)}, expected [{back.rows}, channels]")
-    features = cast_for_product(features, weight, bias)
-    there, here = ahead.for_layer(back, table._flipped, features, inputs, outputs, tf32), NO_TABLE
-    if needs_gradient(features):
-        here = back.for_layer(ahead, table._back_flipped, features, outputs, inputs, tf32)
-    return ops.convolve(features, weight, bias, *there, *here, outputs_first, tf32)
-
-
-def _refuse_arguments(features: Tensor, weight: Tensor, table: NeighbourTable) -> None:
-    require_tensor(features, "features")
-    require_tensor(weight, "weight")
-    if not isinstance(table, NeighbourTable):
-        raise TypeError(f"table is a {type(table).__name__}, expected a NeighbourTable")
-    if features.dim() != 2 or features.shape[0] != table.num_inputs:
-        raise ValueError(f"features has shape {list(features.shape)}, expected [{table.num_inputs}, channels]")
-    raise ValueError(
-        f"weight has shape {list(weight.shape)}, expected [{table.num_taps}, {features.shape[1]}, outputs]: "
-        "the table's taps and the features' channels"
-    )
-
-
-def convolve(features: Tensor, weight: Tensor, table: NeighbourTable, bias: Tensor | None = None) -> Tensor:
-    """``out[n] = bias + sum(features[table.neighbours[k, n]] @ weight[k])`` over the taps ``k`` that have a row.
-
-    Args:
-        features: ``[table.num_inputs, in]``.
-        weight: ``[table.num_taps, in, out]``, in the features' dtype unless autocast is on.
-        table: the neighbours.
-        bias: ``[out]`` or ``[1, out]``.
-
-    Returns:
-        ``[table.num_outputs, out]``, with the same bits on every run and derivatives of any order. Autocast and TF32
-        apply as they do to ``nn.Linear``.
-    """
-    if not (isinstance(features, Tensor) and isinstance(weight, Tensor) and isinstance(table, NeighbourTable)):
-        _refuse_arguments(features, weight, table)
-    shape = weight.shape
-    if len(shape) != 3 or shape[0] != table._num_taps or features.shape != (table._back.rows, shape[1]):
-        _refuse_arguments(features, weight, table)
-    return convolve_over(table, features, weight, bias, shape[1], shape[2])
+def table_from(num_inputs: int, ahead: Sequence[Any], back: Sequence[Any] = NO_PARTS) -> NeighbourTable:
+    """The table of these `Parts`. They may be a trace's, so it keeps nothing that it builds."""
+    neighbours, flipped = ahead[0], ahead[3]
+    taps, rows = neighbours.shape
+    there = Direction(neighbours, ahead[1], rows, num_inputs, neighbours.is_cuda, False)
+    here = Direction(back[0], back[1], num_inputs, rows, there.is_cuda, False)
+    for direction, plan in ((there, ahead[2]), (here, back[2])):
+        if plan is not None:
+            direction.plans = {1: plan, 2: plan}  # the kernels tell from its size which it is
+    return _joined(taps, neighbours.device, there, flipped, here, flipped if back[0] is None else back[3])

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from . import DISTRIBUTION, PACKAGE
+from .watchers import cuda_allocators
 
 __all__ = ["native"]
 
@@ -28,3 +29,5 @@ except ImportError as error:
         f"{DISTRIBUTION} needs the OpenMP library, libgomp.so.1, which neither this torch nor this system has. "
         "Install it: `apt-get install libgomp1`, `dnf install libgomp` or `conda install libgomp`"
     ) from error
+
+native.allocate_with(*cuda_allocators)

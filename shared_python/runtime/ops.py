@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from operator import itemgetter
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -28,17 +28,23 @@ _Derivative = TypeVar("_Derivative", bound=type)
 _Kernel = TypeVar("_Kernel", bound=Kernel)
 
 
-def _node(run: Kernel, derivative: Any) -> type[Function]:
+class Bundle(NamedTuple):
+    """For an op whose callers, kernel and derivative take one object where its schema lists that object's parts. The
+    object follows all arguments that are examined or differentiable."""
+
+    spread: Kernel  # a call's arguments to the schema's
+    gather: Kernel  # and back
+
+
+def _node(run: Kernel, name: str, setup_context: Kernel, backward: Kernel) -> type[Function]:
     """`run`, as a node of the autograd graph."""
-    setup_context = derivative.setup_context
 
     def forward(ctx: Any, *args: Any) -> Any:
         output = run(*args)
         setup_context(ctx, args, output)
         return output
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(derivative.backward)}
-    return type(derivative.__name__, (Function,), methods)
+    return type(name, (Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)})
 
 
 class Op:
@@ -48,12 +54,12 @@ class Op:
     the kernel. Whatever could be watching gets the registered op.
     """
 
-    def __init__(self, schema: str, kernel: Kernel, fake: Kernel) -> None:
+    def __init__(self, schema: str, kernel: Kernel, fake: Kernel, bundle: Bundle | None = None) -> None:
         name = schema[: schema.index("(")]
         _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
         self._packet = getattr(getattr(torch.ops, _library.ns), name)
         self.registered = self._packet.default
-        self._kernel, self._fake = kernel, fake
+        self._kernel, self._fake, self._bundle = kernel, fake, bundle
         self._arguments = watchers.schema_of(self.registered).arguments
         self._tensors = {i: each.name for i, each in enumerate(self._arguments) if "Tensor" in str(each.type)}
         self._examine(self._tensors)
@@ -62,6 +68,7 @@ class Op:
         self._record: Kernel | None = None
         self._record_dispatched: Kernel | None = None
 
+        kernel = self._gathering(kernel)
         for key, function in (("CPU", kernel), ("CUDA", kernel), ("Autograd", self._autograd_kernel)):
             _library.impl(name, watchers.eager(self._with_defaults(function)), key)
         torch.library.register_fake(self.registered, self._with_defaults(self._fake_kernel), lib=_library)
@@ -73,14 +80,21 @@ class Op:
     def differentiate_with(self, derivative: _Derivative) -> _Derivative:
         """Decorates a class with the two functions that `torch.library.register_autograd` would take,
         ``setup_context`` and ``backward``. Without a derivative, no result of the op is differentiable."""
-        self._record = watchers.bare_apply(_node(self._kernel, derivative))
-        dispatched = _node(lambda *args: watchers.pass_to_lower_levels(self.registered, *args), derivative)
+        kind: Any = derivative
+        self._record = watchers.bare_apply(_node(self._kernel, kind.__name__, kind.setup_context, kind.backward))
+        gather = self._gathering(lambda *args: args)
+        dispatched = _node(
+            lambda *args: watchers.pass_to_lower_levels(self.registered, *args),
+            kind.__name__,
+            lambda ctx, args, output: kind.setup_context(ctx, gather(*args), output),
+            _padded(kind.backward, len(self._arguments)) if self._bundle else kind.backward,
+        )
         self._record_dispatched = watchers.apply_at_each_level(dispatched)
         return derivative
 
     def differentiate_as(self, composite: _Kernel) -> _Kernel:
         """Decorates a function that gives the same results from differentiable ops, for calls that need a gradient."""
-        self._record = self._record_dispatched = composite
+        self._record, self._record_dispatched = composite, self._gathering(composite)
         return composite
 
     def examine_only(self, *names: str) -> None:
@@ -112,9 +126,16 @@ class Op:
 
     def unintercepted(self, *args: Any) -> Any:
         """The call without a gradient, for fused code that has itself just asked `is_intercepted`."""
-        return watchers.below_autograd(self.registered, *args) if is_profiling() else self._kernel(*args)
+        return watchers.below_autograd(self._dispatch, *args) if is_profiling() else self._kernel(*args)
+
+    def _gathering(self, function: Kernel) -> Kernel:
+        """A function of a call's arguments, as one of the schema's."""
+        bundle = self._bundle
+        return function if bundle is None else lambda *args: function(*bundle.gather(*args))
 
     def _dispatch(self, *args: Any) -> Any:
+        if self._bundle is not None:
+            args = self._bundle.spread(*args)
         if self._sizes and not torch.compiler.is_compiling() and watchers.is_jit_tracing():
             return self._traced(*(_as_tensors(each) if i in self._sizes else each for i, each in enumerate(args)))
         return self.registered(*args)
@@ -164,6 +185,10 @@ class Op:
         return mapped(self.registered, self._completed(args), batched, info.batch_size, self._fold)
 
 
+def _padded(backward: Kernel, count: int) -> Kernel:
+    return lambda *args: (*backward(*args), *[None] * count)[:count]
+
+
 _AS_TENSORS = {"int": "Tensor", "Optional[int]": "Tensor?", "List[int]": "Tensor[]"}
 
 
@@ -178,9 +203,9 @@ def _as_ints(value: Any) -> Any:
     return [int(each) for each in value] if isinstance(value, list) else None if value is None else int(value)
 
 
-def op(schema: str, kernel: Kernel) -> Callable[[Kernel], Op]:
+def op(schema: str, kernel: Kernel, bundle: Bundle | None = None) -> Callable[[Kernel], Op]:
     """Decorates a function that makes results of the right shapes, and replaces it with the op."""
-    return lambda fake: Op(schema, kernel, fake)
+    return lambda fake: Op(schema, kernel, fake, bundle)
 
 
 def unknown_size(least: int = 0) -> Any:

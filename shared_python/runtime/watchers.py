@@ -373,6 +373,13 @@ def replica_of(module: nn.Module) -> nn.Module:
     return replica
 
 
+# Ways to the memory of the current GPU that take half as long as the public ones, which the extension uses in place of
+# any that is None: a tensor from (sizes, strides, dtype), an address from (bytes, stream), and that address's return.
+cuda_allocators = (
+    _private("torch:_C._dynamo.guards._empty_strided_cuda", None),
+    _private("torch:_C._cuda_cudaCachingAllocator_raw_alloc", None),
+    _private("torch:_C._cuda_cudaCachingAllocator_raw_delete", None),
+)
 # The number of the backward pass that is running, or -1.
 running_backward_pass = _private("torch:_C._current_graph_task_id", lambda: -1)
 register_pytree_node = _private("torch.utils._pytree:register_pytree_node", _nothing)

@@ -1,7 +1,7 @@
 #include "geomops/bind/module.h"
 
 #include "batch_norm.h"
-#include "geomops/conv/entries.h"
+#include "geomops/bind/table.h"
 #include "grids.h"
 #include "groups.h"
 #include "maps.h"

@@ -9,7 +9,8 @@ import torch
 
 from geomops.sparsetensor import NeighbourTable, convolve
 from geomops.sparsetensor.engine import ops as engine
-from geomops.sparsetensor.engine.table import table_of, tables_for
+from geomops.sparsetensor.engine import table_ops
+from geomops.sparsetensor.engine.table import table_of
 
 TOLERANCES = {torch.float16: 1e-3, torch.bfloat16: 8e-3, torch.float32: 1e-5, torch.float64: 1e-12}
 # (dtype, TF32, newest architecture allowed)
@@ -34,7 +35,7 @@ def dtype(request, device, monkeypatch):
     dtype, tf32, architecture = ARITHMETICS[request.param]
     if device.type != "cuda" and (tf32 or architecture < 90):
         pytest.skip("needs a GPU")
-    monkeypatch.setattr(engine, "architecture", architecture)
+    monkeypatch.setattr(table_ops, "architecture", architecture)
     torch.set_float32_matmul_precision("high" if tf32 else "highest")
     yield dtype
     torch.set_float32_matmul_precision("highest")
@@ -218,7 +219,7 @@ def test_split_products_are_as_exact_as_float32(cuda, monkeypatch, architecture,
 
     def errors(architecture):
         """The typical and the worst error of each result, where every row counts alike whatever its scale."""
-        monkeypatch.setattr(engine, "architecture", architecture)
+        monkeypatch.setattr(table_ops, "architecture", architecture)
         for result, wanted in zip(results(lambda *leaves: convolve(*leaves, table), torch.float32), exact, strict=True):
             relative = (result - wanted).norm(dim=-1) / wanted.norm(dim=-1).clamp(min=1e-300)
             yield from (relative.mean().item(), relative.max().item())
@@ -234,7 +235,7 @@ def test_weights_with_their_outputs_first(device, dtype, assert_matches, rows, i
     table = table_for(6, rows, rows - 9, device)
     shapes = (rows - 9, inputs), (outputs, 2, 3, inputs)
     features, weight = (torch.randn(shape, device=device).to(dtype).requires_grad_() for shape in shapes)
-    out = engine.convolve(features, weight, None, *tables_for(table, features, inputs, outputs, True), True, False)
+    out = engine.convolve(features, weight, None, table, True, False)
     expected = convolve(features, weight.flatten(1, 2).permute(1, 2, 0).contiguous(), table)
     assert torch.equal(out, expected)
     grad = torch.randn_like(out)
@@ -255,7 +256,7 @@ def test_the_epilogue(device, dtype, assert_matches, taps, rows, inputs, outputs
     mean, variance, scale, shift = torch.rand(4, outputs, device=device) + 0.5
     convolved = formula(features.double(), weight.double(), table.neighbours, bias.double())
     normalized = (convolved - mean) / (variance.double() + 0.25).sqrt() * scale + shift
-    rest = *tables_for(table, features, inputs, outputs, False)[:4], False, False
+    rest = table, False, False
     tolerance = 2e-3 if torch.get_float32_matmul_precision() == "high" else TOLERANCES[dtype]
     for norm, added, relu, expected in [
         ((mean, variance, scale, shift), residual, True, (normalized + residual).relu()),

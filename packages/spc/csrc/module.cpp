@@ -1,6 +1,6 @@
 #include "geomops/bind/module.h"
 
-#include "geomops/conv/entries.h"
+#include "geomops/bind/table.h"
 #include "mesh.h"
 #include "packs.h"
 #include "rays.h"

@@ -24,7 +24,9 @@ class CommonDevice {
     if (tensor) add(*tensor, name);
   }
   template <typename Other>
-  void add(const Other&, const char*) {}
+  void add([[maybe_unused]] const Other& other, [[maybe_unused]] const char* name) {
+    if constexpr (std::is_base_of_v<Tensor, Other>) add(static_cast<const Tensor&>(other), name);
+  }
 
   Device get() const { return device_; }
 
@@ -92,6 +94,9 @@ void def(py::module_& module, const char* name, Result (*on_cpu)(const Cpu&, Arg
 
 inline void initialise(py::module_& module) {
   Torch::get();
+  module.def("allocate_with", [](py::object empty, py::object allocate, py::object free) {
+    Torch::get().cuda_shortcuts = {empty, allocate, free};
+  });
 #ifdef GEOMOPS_CUDA_ARCHITECTURES
   module.attr("cuda_architectures") = GEOMOPS_CUDA_ARCHITECTURES;
 #else

@@ -25,6 +25,7 @@ inline void prefer_huge_pages([[maybe_unused]] Device device, [[maybe_unused]] v
 
 void Release::operator()(void* object) const {
   const pybind11::gil_scoped_acquire gil;
+  if (is_bare_memory) return bind::Torch::get().free(object);
   Py_DECREF(static_cast<PyObject*>(object));
 }
 
@@ -39,6 +40,7 @@ Tensor allocate_tensor(Device device, Dtype dtype, const Shape& shape) {
 
 Owner allocate_bytes(Device device, int64_t bytes, void** data) {
   const pybind11::gil_scoped_acquire gil;
+  if ((*data = bind::Torch::get().allocate(device, bytes))) return Owner(*data, Release{true});
   Owner owner(bind::Torch::get().storage(device, bytes, data).release().ptr());
   prefer_huge_pages(device, *data, bytes);
   return owner;

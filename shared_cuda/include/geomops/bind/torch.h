@@ -14,8 +14,15 @@ namespace geomops::bind {
 
 namespace py = pybind11;
 
+// Quicker ways to the memory of the current GPU, which runtime/watchers.py describes. Any may be None.
+struct CudaShortcuts {
+  py::object empty = py::none(), allocate = py::none(), free = py::none();
+};
+
 class Torch {
  public:
+  CudaShortcuts cuda_shortcuts;
+
   // First called while the extension is imported, and never destroyed: it may outlive the interpreter.
   static Torch& get() {
     static Torch& instance = *new Torch;
@@ -44,6 +51,7 @@ class Torch {
     }
     PyObject* const args[] = {sizes.ptr(), strides.ptr(), dtypes_[static_cast<int>(dtype)].ptr(),
                               device_object(device).ptr()};
+    if (device.is_cuda() && !cuda_shortcuts.empty.is_none()) return call(cuda_shortcuts.empty, args, 3, {});
     // empty_strided parses its arguments in little more than half the time that empty does.
     return call(empty_strided_, args, 2, dtype_and_device_);
   }
@@ -55,6 +63,22 @@ class Torch {
     py::object storage = call(new_storage_, args, 2, device_only_);
     *data = data_pointer(storage);
     return storage;
+  }
+
+  // Bytes for use on the current stream, or null if there is no shortcut.
+  void* allocate(Device device, int64_t bytes) const {
+    if (!device.is_cuda() || cuda_shortcuts.allocate.is_none() || cuda_shortcuts.free.is_none()) return nullptr;
+    const py::int_ size(bytes), stream(reinterpret_cast<uintptr_t>(current_stream(device)));
+    PyObject* const args[] = {size.ptr(), stream.ptr()};
+    return PyLong_AsVoidPtr(call(cuda_shortcuts.allocate, args, 2, {}).ptr());
+  }
+
+  void free(void* data) const noexcept {
+    try {
+      cuda_shortcuts.free(reinterpret_cast<uintptr_t>(data));
+    } catch (py::error_already_set& error) {
+      error.discard_as_unraisable(cuda_shortcuts.free);
+    }
   }
 
   // Asked at every call, which also makes a new Python thread adopt torch's setting.

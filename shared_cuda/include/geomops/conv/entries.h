@@ -1,7 +1,8 @@
 // The engine's entry points, which engine/ops.py calls. A package compiles them by including entries_impl.h in one
-// source file, and binds them with GEOMOPS_DEF_CONVOLUTION.
+// source file, and binds them with bind/table.h and GEOMOPS_DEF_CONVOLUTION.
 #pragma once
 
+#include <functional>
 #include <utility>
 
 #include "geomops/conv/problem.h"
@@ -9,8 +10,16 @@
 
 namespace geomops::conv {
 
-// A table is `neighbours`, `order` and `flipped` (see Table), and its entries are trusted to be in range. A weight is
-// [taps, inputs, outputs] or, if `outputs_first`, [outputs, the kernel's axes..., inputs].
+// A Table that Python holds for many calls. As a tensor it is the entries, which are trusted to be below `input_rows`.
+struct HeldTable : Tensor {
+  OptionalTensor order;
+  int64_t input_rows = 0;
+  // The holder's plan of so many groups of taps, which it keeps alive. It may make one, but should first let `patience`
+  // calls go without. A call that gets none, or another, makes its own if it must.
+  std::function<OptionalTensor(int groups, int patience)> plan_for;
+};
+
+// A weight is [taps, inputs, outputs] or, if `outputs_first`, [outputs, the kernel's axes..., inputs].
 template <typename Backend>
 struct Entries {
   static Tensor reverse_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order,
@@ -19,36 +28,30 @@ struct Entries {
   // What the kernels on CUDA derive from a table: see plan.cuh. It is empty on the CPU.
   static Tensor plan_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order, int groups);
 
-  // The groups of taps in the plan that such a layer gains from, or 0, and how many calls to make before it pays.
-  // `dtype` is the number of a floating Dtype.
+  // What such a layer would ask of HeldTable::plan_for, with 0 groups for nothing. `dtype` is a floating Dtype.
   static std::pair<int, int> wanted_plan(const Backend& on, const Tensor& neighbours, int dtype, bool tf32,
                                          int64_t inputs, int64_t outputs, int architecture);
 
-  // Makes its own plan if it needs one and has none.
   static Tensor convolve(const Backend& on, const Tensor& features, const Tensor& weight, const OptionalTensor& bias,
-                         const Tensor& neighbours, const OptionalTensor& order, const OptionalTensor& plan,
-                         bool flipped, bool outputs_first, bool tf32, int architecture);
+                         const HeldTable& table, bool flipped, bool outputs_first, bool tf32, int architecture);
 
   // relu(norm(convolve(...)) + residual), rounded once. The norm's four vectors come together, or not at all.
   static Tensor convolve_normalize(const Backend& on, const Tensor& features, const Tensor& weight,
                                    const OptionalTensor& bias, const OptionalTensor& mean,
                                    const OptionalTensor& variance, const OptionalTensor& scale,
                                    const OptionalTensor& shift, double eps, const OptionalTensor& residual, bool relu,
-                                   const Tensor& neighbours, const OptionalTensor& order, const OptionalTensor& plan,
-                                   bool flipped, bool outputs_first, bool tf32, int architecture);
+                                   const HeldTable& table, bool flipped, bool outputs_first, bool tf32,
+                                   int architecture);
 
   // The result has three axes, and is float32 if `wide`, and otherwise of the features' type.
-  static Tensor weight_gradient(const Backend& on, const Tensor& features, const Tensor& grad, const Tensor& neighbours,
-                                const OptionalTensor& order, bool flipped, bool wide, bool outputs_first, bool tf32,
-                                int architecture);
+  static Tensor weight_gradient(const Backend& on, const Tensor& features, const Tensor& grad, bool wide,
+                                const HeldTable& table, bool flipped, bool outputs_first, bool tf32, int architecture);
 
   // The gradients of the features and of the weight, given the table in both directions.
   static std::pair<Tensor, Tensor> both_gradients(const Backend& on, const Tensor& features, const Tensor& weight,
-                                                  const Tensor& grad, const Tensor& neighbours,
-                                                  const OptionalTensor& order, const OptionalTensor& plan, bool flipped,
-                                                  const Tensor& back_neighbours, const OptionalTensor& back_order,
-                                                  const OptionalTensor& back_plan, bool back_flipped,
-                                                  bool outputs_first, bool tf32, int architecture);
+                                                  const Tensor& grad, const HeldTable& table, bool flipped,
+                                                  const HeldTable& back, bool back_flipped, bool outputs_first,
+                                                  bool tf32, int architecture);
 };
 
 }  // namespace geomops::conv
@@ -59,13 +62,12 @@ struct Entries {
   GEOMOPS_DEF_ENGINE(module, reverse_table, "neighbours", "order", "input_rows", "input_order");                      \
   GEOMOPS_DEF_ENGINE(module, plan_table, "neighbours", "order", "groups");                                            \
   GEOMOPS_DEF_ENGINE(module, wanted_plan, "neighbours", "dtype", "tf32", "inputs", "outputs", "architecture");        \
-  GEOMOPS_DEF_ENGINE(module, convolve, "features", "weight", "bias", "the table", "order", "plan", "flipped",         \
-                     "outputs_first", "tf32", "architecture");                                                        \
+  GEOMOPS_DEF_ENGINE(module, convolve, "features", "weight", "bias", "the table", "flipped", "outputs_first", "tf32", \
+                     "architecture");                                                                                 \
   GEOMOPS_DEF_ENGINE(module, convolve_normalize, "features", "weight", "bias", "running_mean", "running_var",         \
-                     "the norm's weight", "the norm's bias", "eps", "residual", "relu", "the table", "order", "plan", \
-                     "flipped", "outputs_first", "tf32", "architecture");                                             \
-  GEOMOPS_DEF_ENGINE(module, weight_gradient, "features", "grad", "the table", "order", "flipped", "wide",            \
+                     "the norm's weight", "the norm's bias", "eps", "residual", "relu", "the table", "flipped",       \
                      "outputs_first", "tf32", "architecture");                                                        \
-  GEOMOPS_DEF_ENGINE(module, both_gradients, "features", "weight", "grad", "the table", "order", "plan", "flipped",   \
-                     "the table back", "back_order", "back_plan", "back_flipped", "outputs_first", "tf32",            \
-                     "architecture")
+  GEOMOPS_DEF_ENGINE(module, weight_gradient, "features", "grad", "wide", "the table", "flipped", "outputs_first",    \
+                     "tf32", "architecture");                                                                         \
+  GEOMOPS_DEF_ENGINE(module, both_gradients, "features", "weight", "grad", "the table", "flipped", "the table back",  \
+                     "back_flipped", "outputs_first", "tf32", "architecture")

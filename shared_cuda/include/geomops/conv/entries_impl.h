@@ -22,6 +22,19 @@ inline Table table_of(const Tensor& neighbours, const OptionalTensor& order, boo
           order ? contiguous_ints(*order, "order", {rows}) : nullptr, taps, rows, flipped};
 }
 
+inline void require_beside(const OptionalTensor& part, const char* name, const HeldTable& table) {
+  if (!part || part->device == table.device) return;
+  fail<std::runtime_error>(name, " is on ", part->device, ", expected the same device as the table, ", table.device);
+}
+
+// The table, for these features to be gathered by.
+inline Table table_over(const Tensor& features, const HeldTable& table, bool flipped) {
+  require(features.shape.axes == 2 && features.rows() == table.input_rows, "features has shape ", features.shape,
+          ", expected [", table.input_rows, ", channels]");
+  require_beside(table.order, "order", table);
+  return table_of(table, table.order, flipped);
+}
+
 inline void require_floating(const Tensor& tensor, const char* name) {
   dispatch_floating(tensor.dtype, name, [](auto) {});
 }
@@ -58,18 +71,20 @@ inline Weights vector_of(const OptionalTensor& vector, const char* name, int out
 
 #ifdef __CUDACC__
 // A plan's size tells how many groups it has.
-inline Plans plans_of(const OptionalTensor& plan, const Table& table) {
+inline Plans plans_of(const HeldTable& held, const Method& method) {
+  const OptionalTensor plan = method.groups > 0 ? held.plan_for(method.groups, method.patience) : std::nullopt;
   if (!plan) return {};
-  const int groups = plan->rows() == Plan::size(table.taps, table.rows, 1) ? 1 : 2;
-  return {contiguous_ints(*plan, "plan", {Plan::size(table.taps, table.rows, groups)}), groups};
+  require_beside(plan, "plan", held);
+  const auto size = [&](int groups) { return Plan::size(held.rows(), held.columns(), groups); };
+  const int groups = plan->rows() == size(1) ? 1 : 2;
+  return {contiguous_ints(*plan, "plan", {size(groups)}), groups};
 }
 #endif
 
 template <typename Backend>
-Tensor convolve(const Backend& on, const Table& table, [[maybe_unused]] const OptionalTensor& plan,
-                const Tensor& features, const Weights& weights, const Epilogue& epilogue,
-                [[maybe_unused]] const Allowance& allowed) {
-  require_axes(features, "features", 2);
+Tensor convolve(const Backend& on, const HeldTable& held, bool flipped, const Tensor& features, const Weights& weights,
+                const Epilogue& epilogue, [[maybe_unused]] const Allowance& allowed) {
+  const Table table = table_over(features, held, flipped);
   require(weights.taps == table.taps && weights.inputs == features.columns(), "weight has ", weights.taps, " taps and ",
           weights.inputs, " inputs, expected the table's ", table.taps, " and the features' ", features.columns());
   const int input_rows = checked_count(features.rows(), "input rows");
@@ -79,7 +94,10 @@ Tensor convolve(const Backend& on, const Table& table, [[maybe_unused]] const Op
     if (out.shape.elements() == 0) return out;
     const Forward<T> problem{table, features.matrix<const T>(), input_rows, weights, epilogue, out.matrix<T>()};
 #ifdef __CUDACC__
-    forward(on, problem, plans_of(plan, table), allowed);
+    const Hardware hardware(on, allowed.architecture);
+    const Method method =
+        method_for<T>(hardware, allowed.tf32, table.rows, table.taps, weights.inputs, weights.outputs);
+    forward(on, problem, hardware, method, plans_of(held, method));
 #else
     forward(on, problem);
 #endif
@@ -90,7 +108,6 @@ Tensor convolve(const Backend& on, const Table& table, [[maybe_unused]] const Op
 template <typename Backend>
 Tensor weight_gradient(const Backend& on, const Table& table, const Tensor& features, const Tensor& grad,
                        const Shape& shape, bool wide, bool outputs_first, [[maybe_unused]] const Allowance& allowed) {
-  require_axes(features, "features", 2);
   require_like(grad, "grad", features.dtype, {table.rows, grad.columns()});
   const int input_rows = checked_count(features.rows(), "input rows");
   return dispatch_floating(features.dtype, "features", [&](auto type) {
@@ -151,11 +168,10 @@ std::pair<int, int> Entries<Backend>::wanted_plan(const Backend& on, const Tenso
 
 template <typename Backend>
 Tensor Entries<Backend>::convolve(const Backend& on, const Tensor& features, const Tensor& weight,
-                                  const OptionalTensor& bias, const Tensor& neighbours, const OptionalTensor& order,
-                                  const OptionalTensor& plan, bool flipped, bool outputs_first, bool tf32,
-                                  int architecture) {
-  return convolve_normalize(on, features, weight, bias, {}, {}, {}, {}, 0, {}, false, neighbours, order, plan, flipped,
-                            outputs_first, tf32, architecture);
+                                  const OptionalTensor& bias, const HeldTable& table, bool flipped, bool outputs_first,
+                                  bool tf32, int architecture) {
+  return convolve_normalize(on, features, weight, bias, {}, {}, {}, {}, 0, {}, false, table, flipped, outputs_first,
+                            tf32, architecture);
 }
 
 template <typename Backend>
@@ -163,17 +179,15 @@ Tensor Entries<Backend>::convolve_normalize(const Backend& on, const Tensor& fea
                                             const OptionalTensor& bias, const OptionalTensor& mean,
                                             const OptionalTensor& variance, const OptionalTensor& scale,
                                             const OptionalTensor& shift, double eps, const OptionalTensor& residual,
-                                            bool relu, const Tensor& neighbours, const OptionalTensor& order,
-                                            const OptionalTensor& plan, bool flipped, bool outputs_first, bool tf32,
-                                            int architecture) {
+                                            bool relu, const HeldTable& table, bool flipped, bool outputs_first,
+                                            bool tf32, int architecture) {
   detail::require_floating(features, "features");
-  const Table table = detail::table_of(neighbours, order, flipped);
   const Weights weights = detail::weights_of(weight, outputs_first);
   const auto vector = [&](const OptionalTensor& values, const char* name) {
     return detail::vector_of(values, name, weights.outputs);
   };
   require(mean ? variance && scale && shift : !variance && !scale && !shift, "got only some of a norm's four vectors");
-  if (residual) require_contiguous(*residual, "residual", features.dtype, {table.rows, weights.outputs});
+  if (residual) require_contiguous(*residual, "residual", features.dtype, {table.columns(), weights.outputs});
   const Epilogue epilogue{vector(bias, "bias"),
                           vector(mean, "running_mean"),
                           vector(variance, "running_var"),
@@ -182,36 +196,35 @@ Tensor Entries<Backend>::convolve_normalize(const Backend& on, const Tensor& fea
                           eps,
                           residual ? residual->data : nullptr,
                           relu};
-  return detail::convolve(on, table, plan, features, weights, epilogue, {tf32, architecture});
+  return detail::convolve(on, table, flipped, features, weights, epilogue, {tf32, architecture});
 }
 
 template <typename Backend>
-Tensor Entries<Backend>::weight_gradient(const Backend& on, const Tensor& features, const Tensor& grad,
-                                         const Tensor& neighbours, const OptionalTensor& order, bool flipped, bool wide,
-                                         bool outputs_first, bool tf32, int architecture) {
-  const Table table = detail::table_of(neighbours, order, flipped);
+Tensor Entries<Backend>::weight_gradient(const Backend& on, const Tensor& features, const Tensor& grad, bool wide,
+                                         const HeldTable& held, bool flipped, bool outputs_first, bool tf32,
+                                         int architecture) {
+  const Table table = detail::table_over(features, held, flipped);
   const Shape shape = outputs_first ? Shape{grad.columns(), table.taps, features.columns()}
                                     : Shape{table.taps, features.columns(), grad.columns()};
   return detail::weight_gradient(on, table, features, grad, shape, wide, outputs_first, {tf32, architecture});
 }
 
 template <typename Backend>
-std::pair<Tensor, Tensor> Entries<Backend>::both_gradients(
-    const Backend& on, const Tensor& features, const Tensor& weight, const Tensor& grad, const Tensor& neighbours,
-    const OptionalTensor& order, const OptionalTensor&, bool flipped, const Tensor& back_neighbours,
-    const OptionalTensor& back_order, const OptionalTensor& back_plan, bool back_flipped, bool outputs_first, bool tf32,
-    int architecture) {
-  const Table table = detail::table_of(neighbours, order, flipped);
-  const Table back = detail::table_of(back_neighbours, back_order, back_flipped);
+std::pair<Tensor, Tensor> Entries<Backend>::both_gradients(const Backend& on, const Tensor& features,
+                                                           const Tensor& weight, const Tensor& grad,
+                                                           const HeldTable& held, bool flipped, const HeldTable& back,
+                                                           bool back_flipped, bool outputs_first, bool tf32,
+                                                           int architecture) {
+  const Table table = detail::table_over(features, held, flipped);
   const Weights weights = detail::weights_of(weight, outputs_first);
-  require(back.taps == table.taps, "the table back has ", back.taps, " taps, expected ", table.taps);
-  require_like(features, "features", grad.dtype, {back.rows, weights.inputs});
+  require(back.rows() == table.taps, "the table back has ", back.rows(), " taps, expected ", table.taps);
+  require_like(features, "features", grad.dtype, {back.columns(), weights.inputs});
   require_like(grad, "grad", features.dtype, {table.rows, weights.outputs});
   const Allowance allowed{tf32, architecture};
   const bool wide = weight.dtype == Dtype::float32;
   // This one first, so that its partial sums are freed before the other's result is allocated.
   Tensor by_weight = detail::weight_gradient(on, table, features, grad, weight.shape, wide, outputs_first, allowed);
-  return {detail::convolve(on, back, back_plan, grad, weights.transposed(), {}, allowed), std::move(by_weight)};
+  return {detail::convolve(on, back, back_flipped, grad, weights.transposed(), {}, allowed), std::move(by_weight)};
 }
 
 template struct Entries<Backend>;

@@ -148,10 +148,9 @@ Method method_for(const Hardware& hardware, bool tf32, int64_t rows, int64_t tap
 
 // Makes its own plans unless those `given` are the ones that it wants.
 template <typename T>
-void forward(const Cuda& on, const Forward<T>& problem, const Plans& given, const Allowance& allowed) {
+void forward(const Cuda& on, const Forward<T>& problem, const Hardware& hardware, const Method& method,
+             const Plans& given) {
   const auto& [table, matrix, input_rows, weight, epilogue, out] = problem;
-  const Hardware hardware(on, allowed.architecture);
-  const Method method = method_for<T>(hardware, allowed.tf32, table.rows, table.taps, weight.inputs, weight.outputs);
   if (method.arithmetic == Arithmetic::plain) {
     return parallel_for(on, int64_t{table.rows} * weight.outputs, detail::PlainForward<T>{problem});
   }

@@ -55,7 +55,8 @@ Regions choose_regions(const Cuda& on, const WeightGradient<T>& problem, int64_t
   const bool in_order = fills_chip >= fits_cache && affordable > 8;
   // Regions that all start together are made equal.
   const int64_t count = std::max<int64_t>((rows + length / 2) / length, 1);
-  return {problem.table.rows, static_cast<int>(in_order ? length : std::max<int64_t>(ceil_div(rows, count), 1)), in_order};
+  return {problem.table.rows, static_cast<int>(in_order ? length : std::max<int64_t>(ceil_div(rows, count), 1)),
+          in_order};
 }
 
 // A result whose inputs are adjacent in memory is worked out transposed, with the two rows of each pair swapped.

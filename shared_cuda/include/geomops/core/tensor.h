@@ -54,6 +54,8 @@ struct Tensor;
 namespace host {
 
 struct Release {
+  bool is_bare_memory = false;  // or else one of the framework's objects
+
   void operator()(void* object) const;
 };
 using Owner = std::unique_ptr<void, Release>;

@@ -2,6 +2,7 @@ from torch import Tensor
 
 cuda_architectures: str
 
+def allocate_with(empty: object, allocate: object, free: object, /) -> None: ...
 def sort_edges(edges: Tensor, verts: int, direction: int, weighted: bool, hops: int, /) -> Tensor: ...
 def neighbour_sum(
     input: Tensor,

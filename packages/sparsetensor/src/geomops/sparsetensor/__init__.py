@@ -6,7 +6,8 @@ import torch
 
 from . import MinkowskiFunctional, MinkowskiOps, MinkowskiPooling, modules, utils
 from ._runtime.storage import keep_stored_names as _keep_stored_names
-from .engine.table import NeighbourTable, convolve
+from .engine.convolution import convolve
+from .engine.table import NeighbourTable
 from .fusion.folding import fold_batch_norm
 from .fusion.fusing import explain_fusion, fuse
 from .minkowski.channelwise import MinkowskiChannelwiseConvolution, MinkowskiDepthwiseConvolution
@@ -236,7 +237,7 @@ _keep_stored_names(
         "_collate": "minkowski.collate",
         "_combining": "minkowski.ops",
         "_conversions": "minkowski.conversions",
-        "_engine": "engine.table",
+        "_engine": "engine.convolution",
         "_folding": "fusion.folding",
         "_manager": "minkowski.settings",
         "_products": "minkowski.spmm",

@@ -31,7 +31,8 @@ from ._query import unbatched_query
 from ._rays import unbatched_raytrace
 from ._runtime.storage import keep_stored_names as _keep_stored_names
 from .batch import Spc
-from .engine.table import NeighbourTable, convolve
+from .engine.convolution import convolve
+from .engine.table import NeighbourTable
 from .layers import Conv3d, ConvTranspose3d
 
 __version__ = "0.2.0"
@@ -79,4 +80,4 @@ __all__ = [
     "unbatched_raytrace",
 ]
 
-_keep_stored_names(globals(), plain=[NeighbourTable, Spc], moved={"_engine": "engine.table"})
+_keep_stored_names(globals(), plain=[NeighbourTable, Spc], moved={"_engine": "engine.convolution"})

@@ -30,7 +30,8 @@ from ._runtime.checks import (
 from ._runtime.native import native
 from ._runtime.ops import op
 from ._runtime.watchers import host_values, is_constant, outside_inference_mode
-from .engine.table import NeighbourTable, convolve, table_of
+from .engine.convolution import convolve
+from .engine.table import NeighbourTable, table_of
 
 
 @op(

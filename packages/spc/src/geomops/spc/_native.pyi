@@ -4,6 +4,7 @@ from torch import Tensor
 
 cuda_architectures: str
 
+def allocate_with(empty: object, allocate: object, free: object, /) -> None: ...
 def reverse_table(
     neighbours: Tensor, order: Tensor | None, input_rows: int, input_order: Tensor | None, /
 ) -> Tensor: ...

@@ -9,7 +9,7 @@ caller has asked `may_fuse`, and has found each module plain.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,143 +18,122 @@ from torch.autograd import Function
 from .._runtime.ops import Gradients
 from .._runtime.watchers import bare_apply, is_intercepted
 from ..engine import ops
-from ..engine.table import table_for, table_of
+from ..engine.table import table_of
 from .convolution import Convolution, convolve
 from .norm import Norm, add_and_relu, batch_norm_gradients, normalize_again
 
 _EPILOGUE_ROWS = 1 << 16  # with fewer, a second pass over a matrix product costs less than a table for it
 _RECOMPUTED_BYTES = 8 << 20  # a smaller result is quicker to make than the call that would make it again
 
-
-class Stage(NamedTuple):
-    convolution: Convolution | None
-    norm: Norm | None
-    relu: bool
+Stage = tuple[Convolution | None, Norm | None, bool]  # the last says whether a ReLU follows
+_Step = tuple[ops.Setup | None, float, bool, bool]  # what backward needs of a stage: its setup, eps, frozen and relu
+_PARAMETERS = 4  # of a stage: the kernel and its bias, and the norm's weight and bias
 
 
 def run_stages(stages: Sequence[Stage], features: Tensor, residual: Tensor | None) -> Tensor | None:
     """The last stage's result. `features` and `residual` are in the product's type, and have the right shapes. It is
     None, with nothing done, if a stage without a norm needs a gradient."""
     if torch.is_grad_enabled():
-        tensors = [features, residual]
+        tensors, has_norms = [features, residual], True
         for convolution, norm, _ in stages:
-            tensors += (convolution[:2] if convolution else (None, None)) + (norm[:2] if norm else (None, None))
-        if any(each is not None and each.requires_grad for each in tensors):
-            if not all(stage.norm for stage in stages):
-                return None
-            first = stages[0].convolution
-            if first and not first.weight.requires_grad:
-                # The node keeps its input. A frozen convolution does not, and so the program may write to it later.
-                tensors[:4] = convolve(features, first), residual, None, None
-                stages = [stages[0]._replace(convolution=None), *stages[1:]]
-            return _record(stages, *tensors)
+            tensors += convolution[:2] if convolution else (None, None)
+            tensors += norm[:2] if norm else (None, None)
+            has_norms &= norm is not None
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return _train(stages, tensors) if has_norms else None
     for stage in stages[:-1]:
         features = _infer(stage, features, None)
     return _infer(stages[-1], features, residual)
 
 
+def _train(stages: Sequence[Stage], tensors: list[Any]) -> Tensor:
+    first, norm, relu = stages[0]
+    if first and not first.weight.requires_grad:
+        # The node keeps its input. A frozen convolution does not, and so the program may write to it later.
+        tensors[:4] = convolve(tensors[0], first), tensors[1], None, None
+        stages = [(None, norm, relu), *stages[1:]]
+    return _record(stages, *tensors)
+
+
 def _infer(stage: Stage, features: Tensor, residual: Tensor | None) -> Tensor:
     convolution, norm, relu = stage
-    if convolution and convolution.table is None and features.is_cuda and features.shape[0] >= _EPILOGUE_ROWS:
+    if convolution and convolution.setup is None and features.is_cuda and features.shape[0] >= _EPILOGUE_ROWS:
         convolution = _with_table(convolution, features)
-    if convolution is None or convolution.table is None or (norm and norm.batches is not None):
-        convolved = _product(features, convolution, False)[0]
+    if convolution is None or convolution.setup is None or (norm and norm.batches is not None):
+        convolved = _product(features, convolution) if convolution else features
         return norm.evaluate(convolved, residual, relu) if norm else add_and_relu(convolved, residual, relu)
-    weight, bias, table, inputs, outputs, outputs_first, tf32 = convolution
-    assert table is not None
+    weight, bias, _, setup = convolution
     line = (norm.mean, norm.variance, norm.weight, norm.bias, norm.eps) if norm else (None, None, None, None, 0.0)
-    added, ahead = (
-        residual if residual is None else residual.contiguous(),
-        table_for(table, features, inputs, outputs, tf32),
-    )
-    return ops.convolve_normalize.unintercepted(features, weight, bias, *line, added, relu, *ahead, outputs_first, tf32)
+    added = residual if residual is None else residual.contiguous()
+    return ops.convolve_normalize.unintercepted(features, weight, bias, *line, added, relu, *setup)
 
 
 def _with_table(product: Convolution, features: Tensor) -> Convolution:
     """A matrix product as a convolution of one tap, which can have an epilogue."""
     rows = torch.arange(features.shape[0], dtype=torch.int32, device=features.device)
-    return product._replace(weight=product.weight[None], table=table_of(rows[None], len(rows)), outputs_first=False)
+    return product._replace(weight=product.weight[None], setup=(table_of(rows[None], len(rows)), False, False))
 
 
-def _product(features: Tensor, convolution: Convolution | None, back: bool) -> tuple[Tensor, tuple[Any, ...]]:
-    """The convolved features, and the `Convolution.setup` that gave them."""
-    if convolution is None:
-        return features, ()
-    (weight, bias), setup = convolution[:2], convolution.setup(features, back)
+def _product(features: Tensor, convolution: Convolution) -> Tensor:
+    weight, bias, _, setup = convolution
     if setup:
-        return ops.convolve.unintercepted(features, weight, bias, *setup), setup
-    return features.mm(weight) if bias is None else torch.addmm(bias, features, weight), setup
-
-
-class _Step(NamedTuple):
-    """What backward needs of a stage, other than tensors."""
-
-    setup: tuple[Any, ...]
-    eps: float
-    frozen: bool
-    relu: bool
-
-
-class _Parameters(NamedTuple):
-    kernel: Tensor | None
-    kernel_bias: Tensor | None
-    weight: Tensor
-    bias: Tensor
-
-
-def _by_stage(values: Sequence[Any]) -> list[_Parameters]:
-    return [_Parameters(*values[first : first + 4]) for first in range(0, len(values), 4)]
+        return ops.convolve.unintercepted(features, weight, bias, *setup)
+    return features.mm(weight) if bias is None else torch.addmm(bias, features, weight)
 
 
 class Stages(Function):
-    """`parameters` are the `_Parameters` of each stage in turn."""
+    """`parameters` are those of each stage in turn."""
 
     @staticmethod
     def forward(
         ctx: Any, stages: Sequence[Any], features: Tensor, residual: Tensor | None, *parameters: Tensor
     ) -> Tensor:
-        kept: list[Tensor | None] = []
-        ctx.steps, ctx.adds = [], residual is not None
-        for number, (convolution, norm, relu) in enumerate(stages):
-            convolved, setup = _product(features, convolution, number > 0 or ctx.needs_input_grad[1])
+        kept: list[Tensor | None] = []  # each stage's input, product and statistics
+        steps: list[_Step] = []
+        for number, (convolution, norm, relu) in enumerate(stages, 1):
+            convolved = _product(features, convolution) if convolution else features
             # A large result of the stage before is made again in backward, from what its norm keeps anyway.
-            kept.append(features if number == 0 or features.nbytes < _RECOMPUTED_BYTES else None)
-            features, statistics = norm.train(convolved, residual if number == len(stages) - 1 else None, relu)
+            kept.append(features if number == 1 or features.nbytes < _RECOMPUTED_BYTES else None)
+            features, statistics = norm.train(convolved, residual if number == len(stages) else None, relu)
             kept += convolved, statistics
-            ctx.steps.append(_Step(ops.for_backward(setup), norm.eps, norm.batches is None, relu))
+            steps.append((convolution and convolution.setup, norm.eps, norm.batches is None, relu))
+        ctx.steps, ctx.adds = steps, residual is not None
         # Without a residual, the signs before the last ReLU can be worked out again.
-        ctx.save_for_backward(*parameters, *kept, features if ctx.adds and relu else None)
+        ctx.save_for_backward(*parameters, *kept, features if residual is not None and relu else None)
         return features
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         *kept, out = ctx.saved_tensors
         steps, needs = ctx.steps, ctx.needs_input_grad
-        parameters = _by_stage(kept[: 4 * len(steps)])
-        del kept[: 4 * len(steps)]
+        parameters = kept[: _PARAMETERS * len(steps)]
+        del kept[: len(parameters)]
         if torch.is_grad_enabled() or is_intercepted((grad,)):
             return None, *_gradients_by_torch(steps, parameters, kept, grad, out, ctx.adds)
         ctx.maybe_clear_saved_tensors()  # so that each is freed as soon as it has been used
 
         by_residual = grad if ctx.adds else None
         gradients: list[Tensor | None] = []
-        for number in reversed(range(len(steps))):
-            (setup, eps, frozen, relu), (kernel, kernel_bias, weight, bias) = steps[number], parameters[number]
+        for number in range(len(steps) - 1, -1, -1):
+            (setup, eps, frozen, relu), first = steps[number], _PARAMETERS * number
+            kernel, kernel_bias, weight, bias = parameters[first : first + _PARAMETERS]
             statistics, convolved, features = kept.pop(), kept.pop(), kept.pop()
             grad, passed, by_weight, by_bias = batch_norm_gradients.unintercepted(
                 grad, convolved, statistics, weight, bias if relu and out is None else None, out, eps, frozen
             )
             by_residual = by_residual if passed is None else passed
-            out = convolved = by_kernel_bias = None
-            if kernel_bias is not None and needs[4 + 4 * number]:
+            out = convolved = by_kernel = by_kernel_bias = None
+            if needs[4 + first]:
                 # A batch's own mean takes away whatever was added before the norm.
                 by_kernel_bias = grad.sum(0).view_as(kernel_bias) if frozen else torch.zeros_like(kernel_bias)
-            if not needs[3 + 4 * number]:
+            if not needs[3 + first]:
                 features = None
             elif features is None:
-                before, affine = steps[number - 1], parameters[number - 1][2:]
-                features = normalize_again(kept[-2], kept[-1], *affine, before.eps, before.relu)
-            grad, by_kernel = _product_gradients(grad, features, kernel, number > 0 or needs[1], setup)
+                _, eps, _, relu = steps[number - 1]
+                features = normalize_again(kept[-2], kept[-1], parameters[first - 2], parameters[first - 1], eps, relu)
+            if kernel is not None:
+                grad, by_kernel = _product_gradients(grad, features, kernel, number > 0 or needs[1], setup)
             features = None
             gradients[:0] = by_kernel, by_kernel_bias, by_weight, by_bias
         return None, grad, by_residual, *gradients
@@ -164,39 +143,37 @@ _record = bare_apply(Stages)
 
 
 def _product_gradients(
-    grad: Tensor, features: Tensor | None, kernel: Tensor | None, passes_on: bool, setup: tuple[Any, ...]
+    grad: Tensor, features: Tensor | None, kernel: Tensor, passes_on: bool, setup: ops.Setup | None
 ) -> Any:
-    if kernel is None:
-        return grad, None
+    if setup and passes_on and features is not None:
+        return ops.both_gradients.unintercepted(features, kernel, grad, *setup)
     if setup:
-        # The table back is there, so nothing needs the number of input rows.
-        return ops.gradients(grad, features, kernel if passes_on else None, (0, kernel.shape, kernel.dtype), setup)
+        return ops.gradients(grad, features, kernel if passes_on else None, (kernel.shape, kernel.dtype), setup)
     # Backward may be under an autocast that forward was not.
     by_features = grad.mm(kernel.to(grad.dtype).T).to(grad.dtype) if passes_on else None
     return by_features, None if features is None else features.T.mm(grad)
 
 
 def _gradients_by_torch(
-    steps: list[_Step], parameters: list[_Parameters], kept: list[Tensor], grad: Tensor, out: Tensor | None, adds: bool
+    steps: list[_Step], parameters: list[Any], kept: list[Tensor], grad: Tensor, out: Tensor | None, adds: bool
 ) -> Gradients:
     """For when the gradients are to be differentiated or mapped over. The stages run again, up to the add."""
     create_graph, grad = torch.is_grad_enabled(), grad if out is None else grad.masked_fill(out <= 0, 0)
     with torch.enable_grad(), torch.autocast(grad.device.type, enabled=False):
         # Views, so that a parameter is not also credited with what it did before these stages.
-        views = [None if each is None else each.view_as(each) for each in (kept[0], *sum(parameters, ()))]
+        views: list[Any] = [None if each is None else each.view_as(each) for each in (kept[0], *parameters)]
         result: Any = views[0]
-        for step, (kernel, kernel_bias, weight, bias), statistics in zip(
-            steps, _by_stage(views[1:]), kept[2::3], strict=True
-        ):
-            if step.setup:
-                result = ops.convolve(result, kernel, kernel_bias, *step.setup)
+        for number, (setup, eps, frozen, relu) in enumerate(steps):
+            kernel, kernel_bias, weight, bias = views[1 + _PARAMETERS * number :][:_PARAMETERS]
+            if setup:
+                result = ops.convolve(result, kernel, kernel_bias, *setup)
             elif kernel is not None:
                 result = result.mm(kernel.to(result.dtype)) + (
                     0 if kernel_bias is None else kernel_bias.to(result.dtype)
                 )
-            mean, variance = statistics.to(weight.dtype).unbind() if step.frozen else (None, None)
-            result = nn.functional.batch_norm(result, mean, variance, weight, bias, not step.frozen, 0.0, step.eps)
-            if step.relu and not (adds and step is steps[-1]):
+            mean, variance = kept[3 * number + 2].to(weight.dtype).unbind() if frozen else (None, None)
+            result = nn.functional.batch_norm(result, mean, variance, weight, bias, not frozen, 0.0, eps)
+            if relu and not (adds and number == len(steps) - 1):
                 result = result.relu()
     wanted = [each for each in views if each is not None and each.requires_grad]
     found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph) if wanted else ())

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from .._runtime.watchers import outside_tools
-from ..engine import ops
 from ..engine.table import NeighbourTable, table_of
+from ..engine.table_ops import reverse_table
 from . import map_ops
 from .convolution import Convolution, convolve
 from .groups import Groups
@@ -132,7 +132,7 @@ class Slide:
 
     @outside_tools
     def _reverse(self) -> Tensor:
-        return ops.reverse_table(self._neighbours, None, self.table.num_inputs, self._input_order).flip(0)
+        return reverse_table(self._neighbours, None, self.table.num_inputs, self._input_order).flip(0)
 
 
 def convolve_rows(features: Tensor, layer: Convolution, merge: Groups | None, spread: Groups | None) -> Tensor:

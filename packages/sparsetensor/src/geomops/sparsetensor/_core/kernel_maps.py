@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from .._runtime.watchers import outside_tools
-from ..engine.table import NeighbourTable, table_of
+from ..engine.table import NeighbourTable, passing_table, table_of
 from .groups import Groups
 from .maps import CoordinateMap
 from .offsets import Offsets
 from .pooling_ops import PoolingTable
+
+# A kernel of more taps than this starts a network, and is alone on its table. With so many entries, that table would
+# add several percent to a training step's memory, and making it twice adds less than 1% to its time.
+_MANY_TAPS, _MANY_ENTRIES = 64, 1 << 24
+_find_neighbours = outside_tools(CoordinateMap.neighbours_of)
 
 
 class KernelMap:
@@ -32,15 +39,7 @@ class KernelMap:
     def table(self, transposed: bool = False) -> NeighbourTable:
         """For the convolution engine. Call it `outside_tools`."""
         if self._table is None:
-            order = self.coarse.order
-            self._table = table_of(
-                self._entries(),
-                self.fine.rows,
-                order,
-                input_order=order if self.fine is self.coarse else self.fine.order,
-                mirrored=self._is_mirrored,
-                ordinary=True,
-            )
+            self._table = self._make_table()
         return self._table.reversed() if transposed else self._table
 
     def ahead(self, mean: bool = False) -> PoolingTable:
@@ -76,6 +75,18 @@ class KernelMap:
         pairs = torch.stack([coarse_rows, fine_rows] if transposed else [fine_rows, coarse_rows]).int()
         # Contiguous, since projects hand them to kernels of their own.
         return {tap: part.contiguous() for tap, part in enumerate(pairs.split(counts, dim=1)) if counts[tap]}
+
+    def _make_table(self) -> NeighbourTable:
+        assert self._offsets is not None
+        fine, order, offsets = self.fine, self.coarse.order, self._offsets.flat
+        taps = len(offsets) // len(fine.stride)
+        if self._is_mirrored and self._neighbours is None and taps > _MANY_TAPS and taps * fine.rows > _MANY_ENTRIES:
+            build = partial(_find_neighbours, fine, fine, offsets)
+            return passing_table(build, taps, fine.rows, order, fine.coordinates.device)
+        input_order = order if fine is self.coarse else fine.order
+        return table_of(
+            self._entries(), fine.rows, order, input_order=input_order, mirrored=self._is_mirrored, ordinary=True
+        )
 
     def _entries(self) -> Tensor:
         if self._neighbours is None:

@@ -53,7 +53,9 @@ class Run(NamedTuple):
             return None
         if residual is not None:
             residual = residual if type(residual) is Tensor else api.addend(sites, residual)
-            if residual is None or not may_fuse(residual) or (residual.dtype, residual.shape) != (dtype, shape):
+            if residual is None or not (residual is features or may_fuse(residual)):
+                return None
+            if residual.dtype is not dtype or residual.shape != shape:
                 return None
         out = run_stages(stages, features if features.dtype is dtype else features.to(dtype), residual)
         return None if out is None else api.holding(sites, out)
@@ -68,7 +70,7 @@ def place(api: Api, input: Any, links: Sequence[Link]) -> Run | None:
     kind = "cuda" if features.is_cuda else "cpu"
     if links[0].convolution is not None and torch.is_autocast_enabled(kind) and dtype in AUTOCAST:
         dtype, weight_dtype = torch.get_autocast_dtype(kind), torch.float32
-    stages = []
+    stages: list[Stage] = []
     for layer, module, relu in links:
         convolution = None
         if layer is not None:
@@ -85,13 +87,14 @@ def place(api: Api, input: Any, links: Sequence[Link]) -> Run | None:
             sites, convolution = api.place(layer, sites, weight, bias)
             if convolution is None:
                 break
-            table, channels = convolution.table, convolution.outputs
-            if table is not None:
+            _, _, channels, setup = convolution
+            if setup is not None:
+                table = setup[0]
                 if table.num_inputs != rows:
                     break
                 rows = table.num_outputs
         norm = None if module is None else read_norm(module, dtype, rows, channels)
         if norm is None and module is not None:
             break
-        stages.append(Stage(convolution, norm, relu))
+        stages.append((convolution, norm, relu))
     return Run(api, stages if len(stages) == len(links) else None, features, sites, (rows, channels), dtype)

@@ -14,7 +14,9 @@ from .._core.kernel_maps import KernelMapCache
 from .._core.maps import CoordinateMap
 from .._runtime.checks import AUTOCAST
 from .._runtime.watchers import eager
-from ..engine.table import NeighbourTable, convolve_over
+from ..engine import ops
+from ..engine.convolution import cast_for_product
+from ..engine.table import NeighbourTable
 from .enums import ConvolutionMode
 from .errors import AssertedRuntimeError, AssertedValueError
 from .kernel import KernelGenerator, offsets_of
@@ -113,7 +115,7 @@ class MinkowskiConvolutionBase(WeightedLayer):
         return self._multiply(input) if self._is_product else self._slide(input, coordinates)
 
     def _multiply(self, input: SparseTensor) -> SparseTensor:
-        layer = Convolution(self.kernel, self.bias, None, self.in_channels, self.out_channels)
+        layer = Convolution(self.kernel, self.bias, self.out_channels)
         return SparseTensor._on(convolve(self._checked_features(input), layer), input._key, input._manager)
 
     @eager
@@ -125,9 +127,9 @@ class MinkowskiConvolutionBase(WeightedLayer):
         if features.shape[1] != self.in_channels or features.is_cuda is not kernel.is_cuda:
             self._checked_features(input)
         key, table = self._route(input, coordinates)
-        weight = kernel[None] if kernel.dim() == 2 else kernel
+        weight, bias = kernel[None] if kernel.dim() == 2 else kernel, self.bias
         try:
-            out = convolve_over(table, features, weight, self.bias, self.in_channels, self.out_channels)
+            out = ops.convolve(cast_for_product(features, weight, bias), weight, bias, table, False, False)
         except ValueError:
             _require_like_kernel(features, kernel)  # the same fault, in this layer's words
             raise
@@ -142,10 +144,10 @@ class MinkowskiConvolutionBase(WeightedLayer):
     ) -> tuple[CoordinateMapKey, Convolution]:
         """The output's key, and the arithmetic that leads there."""
         if self._is_product:
-            return input._key, Convolution(kernel, bias, None, self.in_channels, self.out_channels)
+            return input._key, Convolution(kernel, bias, self.out_channels)
         key, table = self._route(input, coordinates)
         kernel = kernel[None] if kernel.dim() == 2 else kernel
-        return key, Convolution(kernel, bias, table, self.in_channels, self.out_channels)
+        return key, Convolution(kernel, bias, self.out_channels, (table, False, False))
 
     @property
     def use_mm(self) -> bool:

@@ -35,11 +35,13 @@ def _addend(sites: SparseTensor, other: Any) -> Tensor | None:
 API = Api(lambda input: type(input) is SparseTensor, "kernel", _place, _addend, SparseTensor._like)
 
 
-def link(convolution: Any, norm: Any, relu: Any) -> Link | None:
-    """The link of these three modules, if all are plain. The norm may have been folded away."""
+def is_relu(module: Any) -> bool:
+    return is_plain(module, MinkowskiReLU) and is_plain(module._modules.get("module"), nn.ReLU)
+
+
+def link(convolution: Any, norm: Any) -> Link | None:
+    """The link of these two modules and a ReLU, if both are plain. The norm may have been folded away."""
     if not (type(convolution) in CONVOLUTIONS and is_plain(convolution, type(convolution))):
-        return None
-    if not (is_plain(relu, MinkowskiReLU) and is_plain(relu._modules.get("module"), nn.ReLU)):
         return None
     if type(norm) in NORMS and is_plain(norm, type(norm)) and is_batch_norm(bn := norm._modules.get("bn")):
         return Link(convolution, bn, True)

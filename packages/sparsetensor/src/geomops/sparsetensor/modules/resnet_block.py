@@ -12,7 +12,7 @@ from ..minkowski.convolution import MinkowskiConvolution
 from ..minkowski.normalization import MinkowskiBatchNorm
 from ..minkowski.pointwise import MinkowskiReLU
 from ..minkowski.sliding import SlidingLayer
-from ..minkowski.stages import API, link
+from ..minkowski.stages import API, is_relu, link
 from ..minkowski.tensor import SparseTensor
 
 __all__ = ["BasicBlock", "Bottleneck"]
@@ -113,8 +113,8 @@ def _forward(
     x: SparseTensor, layers: Sequence[tuple[nn.Module, nn.Module]], relu: nn.Module, downsample: nn.Module | None
 ) -> SparseTensor:
     residual = None
-    links: list[Any] = [link(*pair, relu) for pair in layers]
-    if all(links) and _leaves_its_input(downsample) and (run := place(API, x, links)):
+    links: list[Any] = [link(convolution, norm) for convolution, norm in layers]
+    if all(links) and is_relu(relu) and _leaves_its_input(downsample) and (run := place(API, x, links)):
         residual = x if downsample is None else downsample(x)
         if (result := run(residual)) is not None:
             return result

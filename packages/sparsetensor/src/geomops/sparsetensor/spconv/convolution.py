@@ -129,9 +129,9 @@ class SparseConvolution(KernelLayer):
 
     def _placed(self, input: SparseConvTensor, weight: Tensor, bias: Tensor | None) -> Placed:
         """It reads only the input's indices, which the caller has checked."""
-        widths = self.in_channels, self.out_channels
+        outputs = self.out_channels
         if self.conv1x1:
-            return Placed(input.shadow_copy(), Convolution(weight.reshape(widths), bias, None, *widths))
+            return Placed(input.shadow_copy(), Convolution(weight.reshape(self.in_channels, outputs), bias, outputs))
         if self.subm:
             entry = self._submanifold_entry(input)
             output, table = result_of(input, entry, self.indice_key), entry._table
@@ -144,8 +144,8 @@ class SparseConvolution(KernelLayer):
         else:
             output, entry = self._slide(input, self._window(self.transposed))
             table, merge, spread = entry._table, entry._sites.merge, None
-        tf32 = bool(constants.SPCONV_ALLOW_TF32)
-        return Placed(output, Convolution(weight.contiguous(), bias, table, *widths, True, tf32), merge, spread)
+        setup = table, True, bool(constants.SPCONV_ALLOW_TF32)
+        return Placed(output, Convolution(weight.contiguous(), bias, outputs, setup), merge, spread)
 
     def _output_shape(self, shape: Sequence[int], window: Window) -> list[int]:
         if not window.transposed:

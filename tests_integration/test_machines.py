@@ -51,3 +51,33 @@ def test_the_device_is_switched_when_only_torch_has_another_current(cuda, run_py
         assert switched == [0]
     """)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("allocator", ["backend:native", "backend:cudaMallocAsync", "expandable_segments:True"])
+@pytest.mark.parametrize("shortcuts", [True, False], ids=["shortcuts", "public ways"])
+def test_memory_comes_from_torch_and_goes_back(cuda, run_python, allocator, shortcuts):
+    result = run_python(f"""
+        import os
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = {allocator!r}
+        import torch
+        from geomops import sparsetensor as ME
+
+        if not {shortcuts}:
+            ME._native.allocate_with(None, None, None)
+        table = ME.NeighbourTable(torch.arange(4096, device="cuda")[None], 4096)
+        features, weight = torch.randn(4096, 1024, device="cuda"), torch.eye(1024, device="cuda")[None]
+        side, before = torch.cuda.Stream(), torch.cuda.memory_allocated()
+        side.wait_stream(torch.cuda.current_stream())
+        torch.cuda.reset_peak_memory_stats()
+        with torch.cuda.stream(side):
+            out = ME.convolve(features, weight, table)
+            torch.cuda.synchronize()
+            assert torch.cuda.max_memory_allocated() - before >= out.nbytes + weight.nbytes
+            assert torch.cuda.memory_allocated() - before == out.nbytes
+            torch.testing.assert_close(out, features)
+        try:
+            ME.convolve(features, weight[:, :, :1].expand(1, 1024, 1 << 28), table)
+        except torch.OutOfMemoryError:
+            print("refused")
+    """)
+    assert result.stdout.split() == ["refused"], result.stderr

@@ -1,8 +1,8 @@
 """The engine's products and their derivatives. ``conv/entries.h`` says what each computes.
 
 Each is called with its operands, a `NeighbourTable`, `outputs_first` and `tf32`. A weight is
-``[taps, inputs, outputs]`` or, if `outputs_first`, ``[outputs, *kernel, inputs]``. `tf32` allows TF32 even where
-torch's own setting does not.
+``[taps, inputs, outputs]`` or, if `outputs_first`, ``[outputs, *kernel, inputs]``. One of a single tap may also be
+``[inputs, outputs]``. `tf32` allows TF32 even where torch's own setting does not.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Size, Tensor
+from torch.compiler import is_compiling
 
 from .._runtime.native import native
 from .._runtime.ops import Bundle, Gradients, op
@@ -28,14 +29,19 @@ _SETTINGS = "bool outputs_first=False, bool tf32=False"
 Setup = tuple[NeighbourTable, bool, bool]  # the arguments that follow a product's operands
 
 
+def _layer(features: Tensor, tf32: bool, inputs: int, outputs: int) -> Layer:
+    # The compiler cannot follow the question, and gets only plans that are there already.
+    return Layer(features.dtype, tf32 or (not is_compiling() and takes_tf32(features)), inputs, outputs)
+
+
 def _way_ahead(table: NeighbourTable, features: Tensor, outputs: int, tf32: bool) -> Parts:
     if features.shape[0] != table.num_inputs:
         raise ValueError(f"features has shape {list(features.shape)}, expected [{table.num_inputs}, channels]")
-    return parts_of(table, Layer(features.dtype, tf32 or takes_tf32(features), features.shape[1], outputs))
+    return parts_of(table, _layer(features, tf32, features.shape[1], outputs))
 
 
 def _way_back(table: NeighbourTable, features: Tensor, outputs: int, tf32: bool) -> Parts:
-    return parts_of(table.reversed(), Layer(features.dtype, tf32 or takes_tf32(features), outputs, features.shape[1]))
+    return parts_of(table.reversed(), _layer(features, tf32, outputs, features.shape[1]))
 
 
 def _gather_tables(features: Tensor, second: Any, third: Any, *rest: Any) -> tuple[Any, ...]:
@@ -45,7 +51,7 @@ def _gather_tables(features: Tensor, second: Any, third: Any, *rest: Any) -> tup
 def _spread_convolve(
     features: Tensor, weight: Tensor, bias: Tensor | None, table: NeighbourTable, outputs_first: bool, tf32: bool
 ) -> tuple[Any, ...]:
-    layer = table, features, weight.shape[0 if outputs_first else 2], tf32
+    layer = table, features, weight.shape[0 if outputs_first else -1], tf32
     tables = *_way_ahead(*layer), *(_way_back(*layer) if needs_gradient(features) else NO_PARTS)
     return features, weight, bias, *tables, outputs_first, tf32
 
@@ -64,12 +70,12 @@ def _run_convolve(
 )
 def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, neighbours: Tensor, *rest: Any) -> Tensor:
     *_, outputs_first, _ = rest
-    return features.new_empty(neighbours.shape[1], weight.shape[0 if outputs_first else 2])
+    return features.new_empty(neighbours.shape[1], weight.shape[0 if outputs_first else -1])
 
 
 def _spread_convolve_normalize(features: Tensor, weight: Tensor, *rest: Any) -> tuple[Any, ...]:
     *epilogue, table, outputs_first, tf32 = rest
-    ahead = _way_ahead(table, features, weight.shape[0 if outputs_first else 2], tf32)
+    ahead = _way_ahead(table, features, weight.shape[0 if outputs_first else -1], tf32)
     return features, weight, *epilogue, *ahead, outputs_first, tf32
 
 
@@ -92,7 +98,7 @@ def _run_convolve_normalize(*args: Any) -> Tensor:
 )
 def convolve_normalize(features: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     *_, neighbours, _, _, _, outputs_first, _ = rest
-    return features.new_empty(neighbours.shape[1], weight.shape[0 if outputs_first else 2])
+    return features.new_empty(neighbours.shape[1], weight.shape[0 if outputs_first else -1])
 
 
 def _spread_weight_gradient(

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 FOLDER = Path(__file__).parents[1] / "runtime"
@@ -142,3 +143,31 @@ def test_an_eager_function_loses_no_reference(ops):
     for _ in range(1000):
         call()
     assert sys.getrefcount(None) > before - 500
+
+
+def test_an_object_stands_for_its_parts(ops):
+    def kernel(x, line):
+        return torch.from_numpy(x.detach().numpy() * line.slope + line.offset)
+
+    def gather(x, slope, offset):
+        return x, types.SimpleNamespace(slope=slope, offset=offset)
+
+    bundle = ops.Bundle(lambda x, line: (x, line.slope, line.offset), gather)
+    affine = ops.op("affine(Tensor x, float slope, float offset) -> Tensor", kernel, bundle)(lambda x, *_: x.clone())
+
+    @affine.differentiate_with
+    class Affine:
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.slope = inputs[1].slope
+
+        @staticmethod
+        def backward(ctx, grad):
+            return affine(*gather(grad, ctx.slope, 0.0)), None
+
+    x, line = gather(torch.tensor([1.0, 2.0], requires_grad=True), 3.0, 4.0)
+    traced = make_fx(lambda x: affine(x, line))(x)
+    assert "affine.default(x_1, 3.0, 4.0)" in traced.code
+    for out in (affine(x, line), affine.registered(x, 3.0, 4.0), traced(x)):
+        assert out.tolist() == [7, 10]
+        assert torch.autograd.grad(out.sum(), x)[0].tolist() == [3, 3]

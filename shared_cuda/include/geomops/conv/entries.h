@@ -19,7 +19,8 @@ struct HeldTable : Tensor {
   std::function<OptionalTensor(int groups, int patience)> plan_for;
 };
 
-// A weight is [taps, inputs, outputs] or, if `outputs_first`, [outputs, the kernel's axes..., inputs].
+// A weight is [taps, inputs, outputs] or, if `outputs_first`, [outputs, the kernel's axes..., inputs]. One of a single
+// tap may also be [inputs, outputs].
 template <typename Backend>
 struct Entries {
   static Tensor reverse_table(const Backend& on, const Tensor& neighbours, const OptionalTensor& order,

@@ -43,9 +43,9 @@ inline Weights weights_of(const Tensor& weight, bool outputs_first) {
   require_floating(weight, "weight");
   const Shape& shape = weight.shape;
   const int last = shape.axes - 1;
-  require(last == 2 || (outputs_first && last > 2), "weight has shape ", shape, ", expected 3 axes");
-  const int input_axis = outputs_first ? last : 1, output_axis = outputs_first ? 0 : last;
-  int64_t taps = shape[0], tap_stride = weight.strides[0];
+  require(outputs_first ? last >= 2 : last == 1 || last == 2, "weight has shape ", shape, ", expected 3 axes");
+  const int input_axis = outputs_first ? last : last - 1, output_axis = outputs_first ? 0 : last;
+  int64_t taps = last == 1 ? 1 : shape[0], tap_stride = weight.strides[0];
   if (outputs_first) {
     taps = 1;
     for (int axis = last - 1; axis > 0; taps *= shape[axis--]) {

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._runtime.checks import AUTOCAST, require_dtype
 from ..engine import ops
 from ..engine.convolution import cast_for_product
+from ..engine.table import table_of
 
 
 class Convolution(NamedTuple):
@@ -19,6 +20,11 @@ class Convolution(NamedTuple):
     bias: Tensor | None
     outputs: int
     setup: ops.Setup | None = None
+
+
+def row_by_row(rows: int, device: torch.device) -> ops.Setup:
+    """Makes a matrix product a convolution of one tap."""
+    return table_of(torch.arange(rows, dtype=torch.int32, device=device)[None], rows), False, False
 
 
 def convolve(features: Tensor, layer: Convolution) -> Tensor:

@@ -18,8 +18,7 @@ from torch.autograd import Function
 from .._runtime.ops import Gradients
 from .._runtime.watchers import bare_apply, is_intercepted
 from ..engine import ops
-from ..engine.table import table_of
-from .convolution import Convolution, convolve
+from .convolution import Convolution, convolve, row_by_row
 from .norm import Norm, add_and_relu, batch_norm_gradients, normalize_again
 
 _EPILOGUE_ROWS = 1 << 16  # with fewer, a second pass over a matrix product costs less than a table for it
@@ -59,7 +58,7 @@ def _train(stages: Sequence[Stage], tensors: list[Any]) -> Tensor:
 def _infer(stage: Stage, features: Tensor, residual: Tensor | None) -> Tensor:
     convolution, norm, relu = stage
     if convolution and convolution.setup is None and features.is_cuda and features.shape[0] >= _EPILOGUE_ROWS:
-        convolution = _with_table(convolution, features)
+        convolution = convolution._replace(setup=row_by_row(features.shape[0], features.device))  # for an epilogue
     if convolution is None or convolution.setup is None or (norm and norm.batches is not None):
         convolved = _product(features, convolution) if convolution else features
         return norm.evaluate(convolved, residual, relu) if norm else add_and_relu(convolved, residual, relu)
@@ -67,12 +66,6 @@ def _infer(stage: Stage, features: Tensor, residual: Tensor | None) -> Tensor:
     line = (norm.mean, norm.variance, norm.weight, norm.bias, norm.eps) if norm else (None, None, None, None, 0.0)
     added = residual if residual is None else residual.contiguous()
     return ops.convolve_normalize.unintercepted(features, weight, bias, *line, added, relu, *setup)
-
-
-def _with_table(product: Convolution, features: Tensor) -> Convolution:
-    """A matrix product as a convolution of one tap, which can have an epilogue."""
-    rows = torch.arange(features.shape[0], dtype=torch.int32, device=features.device)
-    return product._replace(weight=product.weight[None], setup=(table_of(rows[None], len(rows)), False, False))
 
 
 def _product(features: Tensor, convolution: Convolution) -> Tensor:

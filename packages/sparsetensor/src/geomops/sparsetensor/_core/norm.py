@@ -136,7 +136,8 @@ def batch_norm(bn: Any, input: Tensor) -> Tensor | None:
     """``bn(input)`` by our kernels, or None if torch's must do it."""
     if is_intercepted((input,)) or has_global_hooks() or type(bn) not in BATCH_NORMS or not is_plain(bn, type(bn)):
         return None
-    norm = read_norm(bn, input.dtype, *input.shape)
+    rows, channels = input.shape
+    norm = read_norm(bn, input.dtype, rows, channels)
     if norm is None:
         return None
     if torch.is_grad_enabled() and (input.requires_grad or norm.weight.requires_grad or norm.bias.requires_grad):
@@ -156,9 +157,10 @@ class BatchNorm(Function):
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         input, statistics, weight = ctx.saved_tensors
         if not torch.is_grad_enabled() and not is_intercepted((grad,)):
-            arguments = grad, input, statistics, weight, None, None, ctx.eps, False
-            grad, _, *others = batch_norm_gradients.unintercepted(*arguments)
-            return grad, *others, None
+            grad, _, by_weight, by_bias = batch_norm_gradients.unintercepted(
+                grad, input, statistics, weight, None, None, ctx.eps, False
+            )
+            return grad, by_weight, by_bias, None
         # torch's formula can be differentiated and mapped over.
         wide, (mean, variance) = [each.to(statistics.dtype) for each in (grad, input, weight)], statistics
         gradients = torch.ops.aten.native_batch_norm_backward(

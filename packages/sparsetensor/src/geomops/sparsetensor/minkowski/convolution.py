@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from .._core.arguments import PerAxis, checked_channels
-from .._core.convolution import Convolution, convolve
+from .._core.convolution import Convolution, convolve, row_by_row
 from .._core.kernel_maps import KernelMapCache
 from .._core.maps import CoordinateMap
 from .._runtime.checks import AUTOCAST
-from .._runtime.watchers import eager
+from .._runtime.watchers import eager, is_intercepted, outside_tools
 from ..engine import ops
 from ..engine.convolution import cast_for_product
 from ..engine.table import NeighbourTable
@@ -24,6 +24,8 @@ from .keys import CoordinateMapKey
 from .left_out import keywords
 from .sliding import SlidingLayer, Target
 from .tensor import SparseTensor
+
+_FEW_PRODUCTS = 1 << 32  # about as many as a GPU works out while a matrix product is launched
 
 
 class WeightedLayer(SlidingLayer):
@@ -80,6 +82,13 @@ def _require_like_kernel(features: Tensor, kernel: Tensor) -> None:
         )
 
 
+@outside_tools
+def _keep_row_by_row(routes: dict[Any, Any], name: object, input: SparseTensor) -> ops.Setup | None:
+    if torch.cuda.is_current_stream_capturing():
+        return None  # the table would hold no values until the graph's first replay
+    return routes.setdefault(name, row_by_row(input._sites().rows, input.device))
+
+
 class MinkowskiConvolutionBase(WeightedLayer):
     """The base of the three convolutions. It has the arguments of `MinkowskiConvolution`, and `is_transpose`."""
 
@@ -115,8 +124,19 @@ class MinkowskiConvolutionBase(WeightedLayer):
         return self._multiply(input) if self._is_product else self._slide(input, coordinates)
 
     def _multiply(self, input: SparseTensor) -> SparseTensor:
-        layer = Convolution(self.kernel, self.bias, self.out_channels)
-        return SparseTensor._on(convolve(self._checked_features(input), layer), input._key, input._manager)
+        features = self._checked_features(input)
+        return SparseTensor._on(
+            convolve(features, self._as_product(input, self.kernel, self.bias)), input._key, input._manager
+        )
+
+    def _as_product(self, input: SparseTensor, kernel: Tensor, bias: Tensor | None) -> Convolution:
+        features, setup = input._features, None
+        # Under autocast torch would first cast the kernel, and that with its product takes twice as long as the engine.
+        if features.dtype is not kernel.dtype and features.is_cuda and not is_intercepted((features, kernel)):
+            routes, name = input._manager._routes, (input._key._stride, input._key._id)
+            if features.shape[0] * kernel.numel() <= _FEW_PRODUCTS:
+                setup = routes.get(name) or _keep_row_by_row(routes, name, input)
+        return Convolution(kernel, bias, self.out_channels, setup)
 
     @eager
     def _slide(self, input: SparseTensor, coordinates: Target) -> SparseTensor:
@@ -127,9 +147,9 @@ class MinkowskiConvolutionBase(WeightedLayer):
         if features.shape[1] != self.in_channels or features.is_cuda is not kernel.is_cuda:
             self._checked_features(input)
         key, table = self._route(input, coordinates)
-        weight, bias = kernel[None] if kernel.dim() == 2 else kernel, self.bias
+        bias = self.bias
         try:
-            out = ops.convolve(cast_for_product(features, weight, bias), weight, bias, table, False, False)
+            out = ops.convolve(cast_for_product(features, kernel, bias), kernel, bias, table, False, False)
         except ValueError:
             _require_like_kernel(features, kernel)  # the same fault, in this layer's words
             raise
@@ -144,9 +164,8 @@ class MinkowskiConvolutionBase(WeightedLayer):
     ) -> tuple[CoordinateMapKey, Convolution]:
         """The output's key, and the arithmetic that leads there."""
         if self._is_product:
-            return input._key, Convolution(kernel, bias, self.out_channels)
+            return input._key, self._as_product(input, kernel, bias)
         key, table = self._route(input, coordinates)
-        kernel = kernel[None] if kernel.dim() == 2 else kernel
         return key, Convolution(kernel, bias, self.out_channels, (table, False, False))
 
     @property

@@ -48,11 +48,12 @@ struct Entries {
   static Tensor weight_gradient(const Backend& on, const Tensor& features, const Tensor& grad, bool wide,
                                 const HeldTable& table, bool flipped, bool outputs_first, bool tf32, int architecture);
 
-  // The gradients of the features and of the weight, given the table in both directions.
+  // The gradients of the features and of the weight, given the table in both directions. `added` is another gradient
+  // of the features, contiguous, which the first result includes.
   static std::pair<Tensor, Tensor> both_gradients(const Backend& on, const Tensor& features, const Tensor& weight,
-                                                  const Tensor& grad, const HeldTable& table, bool flipped,
-                                                  const HeldTable& back, bool back_flipped, bool outputs_first,
-                                                  bool tf32, int architecture);
+                                                  const Tensor& grad, const OptionalTensor& added,
+                                                  const HeldTable& table, bool flipped, const HeldTable& back,
+                                                  bool back_flipped, bool outputs_first, bool tf32, int architecture);
 };
 
 }  // namespace geomops::conv
@@ -70,5 +71,5 @@ struct Entries {
                      "outputs_first", "tf32", "architecture");                                                        \
   GEOMOPS_DEF_ENGINE(module, weight_gradient, "features", "grad", "wide", "the table", "flipped", "outputs_first",    \
                      "tf32", "architecture");                                                                         \
-  GEOMOPS_DEF_ENGINE(module, both_gradients, "features", "weight", "grad", "the table", "flipped", "the table back",  \
-                     "back_flipped", "outputs_first", "tf32", "architecture")
+  GEOMOPS_DEF_ENGINE(module, both_gradients, "features", "weight", "grad", "added", "the table", "flipped",           \
+                     "the table back", "back_flipped", "outputs_first", "tf32", "architecture")

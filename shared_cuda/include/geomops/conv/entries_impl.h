@@ -212,19 +212,23 @@ Tensor Entries<Backend>::weight_gradient(const Backend& on, const Tensor& featur
 template <typename Backend>
 std::pair<Tensor, Tensor> Entries<Backend>::both_gradients(const Backend& on, const Tensor& features,
                                                            const Tensor& weight, const Tensor& grad,
-                                                           const HeldTable& held, bool flipped, const HeldTable& back,
-                                                           bool back_flipped, bool outputs_first, bool tf32,
-                                                           int architecture) {
+                                                           const OptionalTensor& added, const HeldTable& held,
+                                                           bool flipped, const HeldTable& back, bool back_flipped,
+                                                           bool outputs_first, bool tf32, int architecture) {
   const Table table = detail::table_over(features, held, flipped);
   const Weights weights = detail::weights_of(weight, outputs_first);
   require(back.rows() == table.taps, "the table back has ", back.rows(), " taps, expected ", table.taps);
   require_like(features, "features", grad.dtype, {back.columns(), weights.inputs});
   require_like(grad, "grad", features.dtype, {table.rows, weights.outputs});
+  if (added) require_contiguous(*added, "added", features.dtype, features.shape);
+  Epilogue epilogue;
+  epilogue.residual = added ? added->data : nullptr;
   const Allowance allowed{tf32, architecture};
   const bool wide = weight.dtype == Dtype::float32;
   // This one first, so that its partial sums are freed before the other's result is allocated.
   Tensor by_weight = detail::weight_gradient(on, table, features, grad, weight.shape, wide, outputs_first, allowed);
-  return {detail::convolve(on, back, back_flipped, grad, weights.transposed(), {}, allowed), std::move(by_weight)};
+  return {detail::convolve(on, back, back_flipped, grad, weights.transposed(), epilogue, allowed),
+          std::move(by_weight)};
 }
 
 template struct Entries<Backend>;

@@ -8,11 +8,6 @@ from torch import Tensor
 from . import _ops, _portable
 from ._call import Call
 from ._rows import wide
-from ._runtime.checks import require_count
-from ._runtime.watchers import is_intercepted
-
-# Up to here torch's kernels take less than the 20 microseconds that a gradient in Python adds.
-_FEW_ROWS, _FEW_ENTRIES = 2**15, 2**20
 
 
 def _suits_scatter_add(call: Call) -> bool:
@@ -36,37 +31,12 @@ def _scatter_add(call: Call) -> Tensor:
     return total if out is None else out.add_(total)
 
 
-def _is_small_training_step(src: Tensor, index: Tensor) -> bool:
-    """Whether a plain sum is so short that the host decides its time. Our kernel would add atomically, as torch's
-    does, and torch's gradient need not pass through Python."""
-    return (
-        src.is_cuda
-        and src.requires_grad
-        and src.dtype is torch.float32
-        and index.dtype is torch.int64
-        and not is_intercepted((index,))
-        and index.numel() <= _FEW_ROWS
-        and src.numel() <= _FEW_ENTRIES
-        and torch.is_grad_enabled()
-        and not torch.are_deterministic_algorithms_enabled()
-    )
-
-
-def _small_sum(src: Tensor, index: Tensor, size: int) -> Tensor:
-    shape = src.shape
-    expanded = index if len(shape) == 1 else index.as_strided(shape, (index.stride(0), 0))
-    require_count(size, "groups")
-    return src.new_zeros((size, *shape[1:])).scatter_add_(0, expanded, src)
-
-
 def sum(call: Call, mean: bool, rounding: str = "floor") -> Tensor:
     """Each group's sum or mean. `rounding` is that of an integer mean."""
-    src, is_bare = call.src, call.is_plain and call.out is None
-    if is_bare and not mean and _is_small_training_step(src, call.index):
-        return _small_sum(src, call.index, call.size)
+    src = call.src
     if _portable.is_needed(src):
         return call.finish(_portable.sum(call, mean, rounding))
-    if is_bare and src.is_floating_point():
+    if call.is_plain and call.out is None and src.is_floating_point():
         return _ops.group_sum(src, call.index, None, call.size, mean)
     if not mean and _suits_scatter_add(call):
         return _scatter_add(call)

@@ -91,7 +91,7 @@ class Stages(Function):
             features, statistics = norm.train(convolved, residual if number == len(stages) else None, relu)
             kept += convolved, statistics
             steps.append((convolution and convolution.setup, norm.eps, norm.batches is None, relu))
-        ctx.steps, ctx.adds = steps, residual is not None
+        ctx.steps, ctx.adds, ctx.adds_input = steps, residual is not None, residual is kept[0]
         # Without a residual, the signs before the last ReLU can be worked out again.
         ctx.save_for_backward(*parameters, *kept, features if residual is not None and relu else None)
         return features
@@ -106,7 +106,7 @@ class Stages(Function):
             return None, *_gradients_by_torch(steps, parameters, kept, grad, out, ctx.adds)
         ctx.maybe_clear_saved_tensors()  # so that each is freed as soon as it has been used
 
-        by_residual = grad if ctx.adds else None
+        by_residual: Any = grad if ctx.adds else None
         gradients: list[Tensor | None] = []
         for number in range(len(steps) - 1, -1, -1):
             (setup, eps, frozen, relu), first = steps[number], _PARAMETERS * number
@@ -125,8 +125,14 @@ class Stages(Function):
             elif features is None:
                 _, eps, _, relu = steps[number - 1]
                 features = normalize_again(kept[-2], kept[-1], parameters[first - 2], parameters[first - 1], eps, relu)
-            if kernel is not None:
-                grad, by_kernel = _product_gradients(grad, features, kernel, number > 0 or needs[1], setup)
+            passes_on = number > 0 or needs[1]
+            if setup and passes_on and features is not None:
+                added = None
+                if number == 0 and ctx.adds_input:  # which spares autograd a pass to add the input's two gradients
+                    added, by_residual = by_residual.contiguous(), None
+                grad, by_kernel = ops.both_gradients.unintercepted(features, kernel, grad, added, *setup)
+            elif kernel is not None:
+                grad, by_kernel = _product_gradients(grad, features, kernel, passes_on, setup)
             features = None
             gradients[:0] = by_kernel, by_kernel_bias, by_weight, by_bias
         return None, grad, by_residual, *gradients
@@ -138,8 +144,6 @@ _record = bare_apply(Stages)
 def _product_gradients(
     grad: Tensor, features: Tensor | None, kernel: Tensor, passes_on: bool, setup: ops.Setup | None
 ) -> Any:
-    if setup and passes_on and features is not None:
-        return ops.both_gradients.unintercepted(features, kernel, grad, *setup)
     if setup:
         return ops.gradients(grad, features, kernel if passes_on else None, (kernel.shape, kernel.dtype), setup)
     # Backward may be under an autocast that forward was not.

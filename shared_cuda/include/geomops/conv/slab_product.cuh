@@ -27,11 +27,12 @@ template <typename Lanes, int kBlocks, typename T>
 __device__ __forceinline__ void store_band(const float (&sums)[kFragments][kBlocks][4], const int* rows,
                                            int first_output, const Output<T>& out, const Carry& carry) {
   const auto own = make_pack<8>([&](int i) { return rows[Lanes::row() + 8 * i]; });
+  const int first = first_output + 8 * Lanes::quarter();
+  constexpr int kRuns = kBlocks / 4;
 #pragma unroll
-  for (int i = 0; i < 2 * kBlocks; ++i) {
-    const int row = i / (kBlocks / 4), group = i % (kBlocks / 4);
-    out.store(own[row], first_output + group * kColumnGroup + 8 * Lanes::quarter(),
-              run_of(sums[row / 2] + 4 * group, row % 2), carry);
+  for (int f = 0; f < kFragments; ++f) {
+    const auto runs = make_pack<2 * kRuns>([&](int i) { return run_of(sums[f] + 4 * (i / 2), i % 2); });
+    out.store(Patch<2, kRuns, 8>{{own[2 * f], own[2 * f + 1]}, first, runs}, out.lines + first, carry);
   }
 }
 

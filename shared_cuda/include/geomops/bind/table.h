@@ -1,4 +1,4 @@
-// Reads a conv::HeldTable from the Python object that holds it, which is a `Direction` of engine/table.py.
+// Reads a conv::HeldTable from the Python object that holds it, which is a `Direction` of engine/direction.py.
 #pragma once
 
 #include "geomops/bind/tensor.h"

@@ -44,8 +44,8 @@ def _way_back(table: NeighbourTable, features: Tensor, outputs: int, tf32: bool)
     return parts_of(table.reversed(), _layer(features, tf32, outputs, features.shape[1]))
 
 
-def _gather_tables(*args: Any) -> tuple[Any, ...]:
-    return *args[:-10], table_from(args[0].shape[0], args[-10:-6], args[-6:-2]), *args[-2:]
+def _gather_tables(features: Tensor, second: Any, third: Any, *rest: Any) -> tuple[Any, ...]:
+    return features, second, third, table_from(features.shape[0], rest[:4], rest[4:8]), *rest[8:]
 
 
 def _spread_convolve(
@@ -127,38 +127,25 @@ def weight_gradient(features: Tensor, grad: Tensor, wide: bool, neighbours: Tens
 
 
 def _spread_both_gradients(
-    features: Tensor,
-    weight: Tensor,
-    grad: Tensor,
-    added: Tensor | None,
-    table: NeighbourTable,
-    outputs_first: bool,
-    tf32: bool,
+    features: Tensor, weight: Tensor, grad: Tensor, table: NeighbourTable, outputs_first: bool, tf32: bool, added: Any
 ) -> tuple[Any, ...]:
     tables = *parts_of(table), *_way_back(table, features, grad.shape[1], tf32)
-    return features, weight, grad, added, *tables, outputs_first, tf32
+    return features, weight, grad, *tables, outputs_first, tf32, added
 
 
 def _run_both_gradients(
-    features: Tensor,
-    weight: Tensor,
-    grad: Tensor,
-    added: Tensor | None,
-    table: NeighbourTable,
-    outputs_first: bool,
-    tf32: bool,
+    features: Tensor, weight: Tensor, grad: Tensor, table: NeighbourTable, outputs_first: bool, tf32: bool, added: Any
 ) -> tuple[Tensor, Tensor]:
     ahead = table._ahead.ready(table._back)
     back = ahead if table._back is table._ahead else table._back.ready(ahead)
-    settings = outputs_first, tf32 or takes_tf32(features), table_ops.architecture
-    return native.both_gradients(
-        features, weight, grad, added, ahead, table._flipped, back, table._back_flipped, *settings
-    )
+    tables, tf32 = (ahead, table._flipped, back, table._back_flipped), tf32 or takes_tf32(features)
+    return native.both_gradients(features, weight, grad, added, *tables, outputs_first, tf32, table_ops.architecture)
 
 
-# The gradients of `convolve` to the features and to the weight, in one native call. The first includes `added`.
+# The gradients of `convolve` to the features and to the weight, in one native call. The first includes `added`, which
+# only fused code gives.
 @op(
-    f"both_gradients(Tensor features, Tensor weight, Tensor grad, Tensor? added, {_TABLES}, {_SETTINGS})"
+    f"both_gradients(Tensor features, Tensor weight, Tensor grad, {_TABLES}, {_SETTINGS}, Tensor? added=None)"
     " -> (Tensor, Tensor)",
     _run_both_gradients,
     Bundle(_spread_both_gradients, _gather_tables),
@@ -171,7 +158,7 @@ def both_gradients(features: Tensor, weight: Tensor, *_: object) -> tuple[Tensor
 convolve.examine_only("features", "weight", "bias")
 convolve_normalize.examine_only("features", "weight", "bias", "mean", "variance", "scale", "shift", "residual")
 weight_gradient.examine_only("features", "grad")
-both_gradients.examine_only("features", "weight", "grad", "added")
+both_gradients.examine_only("features", "weight", "grad")
 
 
 # As for a dense convolution's padding, a tap counts whether or not its neighbour is there.
@@ -197,9 +184,8 @@ def _features_gradient(grad: Tensor, weight: Tensor, table: NeighbourTable, outp
 
 
 @both_gradients.differentiate_as
-def _each_gradient(
-    features: Tensor, weight: Tensor, grad: Tensor, added: Tensor | None, *setup: Any
-) -> tuple[Tensor, Tensor]:
+def _each_gradient(features: Tensor, weight: Tensor, grad: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    *setup, added = rest
     by_weight = weight_gradient(features, grad, weight.dtype is torch.float32, *setup)
     by_features = _features_gradient(grad, weight, *setup)
     return by_features if added is None else by_features + added, by_weight.view(weight.shape)
@@ -215,7 +201,7 @@ def gradients(
     if weight is None:
         shape, dtype = like_weight
         return None, weight_gradient(features, grad, dtype is torch.float32, *setup).view(shape)
-    return both_gradients(features, weight, grad, None, *setup)
+    return both_gradients(features, weight, grad, *setup, None)
 
 
 @convolve.differentiate_with

@@ -30,7 +30,7 @@ _Kernel = TypeVar("_Kernel", bound=Kernel)
 
 class Bundle(NamedTuple):
     """For an op whose callers, kernel and derivative take one object where its schema lists that object's parts. The
-    object follows all arguments that are examined or differentiable."""
+    object follows all arguments that are examined, or that a derivative gives a gradient."""
 
     spread: Kernel  # a call's arguments to the schema's
     gather: Kernel  # and back

@@ -357,10 +357,11 @@ def test_the_registered_ops(device):
     torch.library.opcheck(ops.plan_table, (neighbours, None))
     torch.library.opcheck(ops.check_table, (neighbours, 15))
     both_ways = *tables[:4], ops.reverse_table(neighbours, None, 15, None), *tables[5:]
-    torch.library.opcheck(ops.both_gradients, (features, weight, grad, None, *both_ways))
+    torch.library.opcheck(ops.both_gradients, (features, weight, grad, *both_ways))
+    added = torch.randn_like(features, requires_grad=True)
     torch.library.opcheck(
         ops.both_gradients,
-        (features, weight.permute(2, 0, 1), grad, features.detach().cos().requires_grad_(), *both_ways, True),
+        (features, weight.permute(2, 0, 1), grad, *both_ways, True, False, added),
     )
     torch.library.opcheck(ops.convolve, (features, weight, None, *tables))
     torch.library.opcheck(ops.weight_gradient, (features, grad, False, *tables))

@@ -63,6 +63,7 @@ def _infer(stage: Stage, features: Tensor, residual: Tensor | None) -> Tensor:
         convolved = _product(features, convolution) if convolution else features
         return norm.evaluate(convolved, residual, relu) if norm else add_and_relu(convolved, residual, relu)
     weight, bias, _, setup = convolution
+    assert setup is not None
     line = (norm.mean, norm.variance, norm.weight, norm.bias, norm.eps) if norm else (None, None, None, None, 0.0)
     added = residual if residual is None else residual.contiguous()
     return ops.convolve_normalize.unintercepted(features, weight, bias, *line, added, relu, *setup)
@@ -130,7 +131,7 @@ class Stages(Function):
                 added = None
                 if number == 0 and ctx.adds_input:  # which spares autograd a pass to add the input's two gradients
                     added, by_residual = by_residual.contiguous(), None
-                grad, by_kernel = ops.both_gradients.unintercepted(features, kernel, grad, added, *setup)
+                grad, by_kernel = ops.both_gradients.unintercepted(features, kernel, grad, *setup, added)
             elif kernel is not None:
                 grad, by_kernel = _product_gradients(grad, features, kernel, passes_on, setup)
             features = None

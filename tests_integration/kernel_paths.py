@@ -186,7 +186,7 @@ def engine_cases(ops):
         yield partial(half, inputs=104, outputs=168)
         yield partial(half, inputs=32, outputs=32, taps=27, planned=True)
         yield partial(half, inputs=72, outputs=250, taps=35, rows=70)
-        yield partial(half, inputs=40, outputs=200, taps=2, rows=8500)
+        yield from (partial(half, inputs=40, outputs=200, taps=2, rows=rows) for rows in (2500, 8500))
         yield from (partial(half, inputs=40, outputs=o, taps=2, rows=None) for o in (40, 512, 288, 640))
         yield from (partial(half, inputs=i, outputs=o, architecture=80) for i, o in ((41, 56), (120, 128)))
         yield from (partial(half, inputs=i, outputs=120, taps=2, rows=None, architecture=80) for i in (40, 64))

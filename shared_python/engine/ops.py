@@ -19,7 +19,7 @@ from .._runtime.ops import Bundle, Gradients, op
 from .._runtime.watchers import needs_gradient, takes_tf32
 from . import table_ops
 from .direction import Layer
-from .table import NO_PARTS, NeighbourTable, Parts, parts_of, table_from
+from .table import NO_PARTS, NeighbourTable, Parts, for_backward, parts_of, table_from
 
 _TABLE = "Tensor neighbours, Tensor? order, Tensor? plan, bool flipped"
 # A registered product takes its table in both directions, since its gradient needs the other. That may be `NO_PARTS`.
@@ -208,9 +208,10 @@ def gradients(
 class Convolve:
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        (features, weight, bias), needs = inputs[:3], ctx.needs_input_grad
+        (features, weight, bias, table, outputs_first, tf32), needs = inputs, ctx.needs_input_grad
+        setup = for_backward(table), outputs_first, tf32
         ctx.save_for_backward(features if needs[1] else None, weight if needs[0] else None)
-        ctx.kept = needs[0] or (weight.shape, weight.dtype), needs[2] and (bias.shape, bias.dtype), inputs[3:]
+        ctx.kept = needs[0] or (weight.shape, weight.dtype), needs[2] and (bias.shape, bias.dtype), setup
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:

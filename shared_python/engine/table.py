@@ -155,6 +155,15 @@ def passing_table(
     return _joined(taps, device, direction, False, direction, True)
 
 
+def for_backward(table: NeighbourTable) -> NeighbourTable:
+    """The table without the plans of its way ahead. Each is as large as the entries, and no gradient reads it."""
+    ahead = table._ahead
+    if ahead is table._back or not ahead.plans:
+        return table
+    bare = Direction(ahead.neighbours, ahead.order, ahead.rows, ahead.input_rows, ahead.is_cuda, ahead.keeps)
+    return _joined(table._num_taps, table._device, bare, table._flipped, table._back, table._back_flipped)
+
+
 # Torch's tools must see every tensor, so a registered op takes a table in parts: these four, for each direction.
 Parts = tuple[Any, Tensor | None, Tensor | None, bool]  # neighbours, order, plan, flipped
 NO_PARTS: Parts = None, None, None, False

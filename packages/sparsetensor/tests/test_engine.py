@@ -107,6 +107,7 @@ def test_kernel_volumes(check, device, taps):
 @pytest.mark.parametrize(
     ("rows", "inputs", "outputs"),
     [
+        (5_000, 131, 136),
         (20_000, 72, 128),
         (70_001, 64, 64),
         (140_001, 96, 96),

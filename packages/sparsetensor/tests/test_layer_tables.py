@@ -1,5 +1,7 @@
 """The tables that layers run on: which are kept, and matrix products that borrow one."""
 
+import weakref
+
 import pytest
 import torch
 
@@ -31,6 +33,15 @@ def test_a_huge_table_is_kept_only_for_a_second_layer(device, monkeypatch, watch
             assert all(map(torch.equal, step(layer, x), expected))
         counts.append(len(searches))
     assert counts == [2, 3, 3]
+
+
+def test_backward_does_not_hold_the_forward_plan(device):
+    entries = torch.stack([torch.randperm(300, device=device) for _ in range(3)])
+    table, weight = ME.NeighbourTable(entries, 300), torch.ones(3, 40, 40, device=device, requires_grad=True)
+    out, plan = ME.convolve(torch.ones(300, 40, device=device), weight, table), weakref.ref(table._ahead.plans[1])
+    del table
+    assert plan() is None
+    assert (torch.autograd.grad(out.sum(), weight)[0] == 300).all()
 
 
 def test_a_table_may_move_to_shared_memory():

@@ -66,12 +66,17 @@ struct Call {
 // Wide tiles gather each row once, and tall ones fetch the weights less often, as long as there are enough to go round.
 template <typename Product, typename T>
 void choose_hopper_tile(const Call<T>& call) {
+  using Tiny = HopperTile<1, 64, 4>;
   using Small = HopperTile<2, 64, 8>;
   using Square = HopperTile<2, 128, 8>;
   using Tall64 = HopperTile<4, 64, 8>;
   using Tall96 = HopperTile<4, 96, 4>;
   using Tall128 = HopperTile<4, 128, 3>;
   using Wide256 = HopperTile<2, 256, 3>;
+  if constexpr (sizeof(T) == 2) {
+    // A layer that leaves most of the chip idle waits for the bytes that one multiprocessor can fetch.
+    if (call.rounds(1, 64) <= 1) return call.template hopper<Product, Tiny>();
+  }
   if (call.rounds(2, 64) <= 2) return call.template hopper<Product, Small>();
   if (call.outputs() <= 64) return call.template hopper<Product, Tall64>();
   if (call.rounds(2, 128) <= 2) return call.template hopper<Product, Square>();

@@ -18,6 +18,7 @@ from torch.autograd import Function
 from .._runtime.ops import Gradients
 from .._runtime.watchers import bare_apply, is_intercepted
 from ..engine import ops
+from ..engine.table import for_backward
 from .convolution import Convolution, convolve, row_by_row
 from .norm import Norm, add_and_relu, batch_norm_gradients, normalize_again
 
@@ -91,7 +92,8 @@ class Stages(Function):
             kept.append(features if number == 1 or features.nbytes < _RECOMPUTED_BYTES else None)
             features, statistics = norm.train(convolved, residual if number == len(stages) else None, relu)
             kept += convolved, statistics
-            steps.append((convolution and convolution.setup, norm.eps, norm.batches is None, relu))
+            setup = convolution and convolution.setup
+            steps.append((setup and (for_backward(setup[0]), *setup[1:]), norm.eps, norm.batches is None, relu))
         ctx.steps, ctx.adds, ctx.adds_input = steps, residual is not None, residual is kept[0]
         # Without a residual, the signs before the last ReLU can be worked out again.
         ctx.save_for_backward(*parameters, *kept, features if residual is not None and relu else None)

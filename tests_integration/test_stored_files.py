@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import io
 import pickle
 import runpy
 from pathlib import Path
@@ -38,6 +39,19 @@ def results(release):
 def test_an_object_gives_what_it_gave(name, stored, results):
     with torch.no_grad():
         torch.testing.assert_close(RECIPES["USES"][name][1](stored[name]), results[name], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize("name", RECIPES["USES"])
+def test_an_object_in_torchs_older_format_gives_the_same(name, inference, stored, results):
+    value = stored[name]
+    for _ in range(2):  # the second saves one that was never used
+        torch.save(value, file := io.BytesIO(), _use_new_zipfile_serialization=False)
+        with torch.inference_mode(inference):
+            value = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    with torch.inference_mode(inference), torch.no_grad():
+        torch.testing.assert_close(RECIPES["USES"][name][1](value), results[name], rtol=1e-4, atol=1e-5)
+    assert type(value) is type(stored[name])
 
 
 def test_a_whole_model_trains_and_is_saved_again(release):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import require_count, require_device, require_dtype, require_integer
-from .._runtime.storage import require_format
+from .._runtime.storage import rebuild, require_format
 from .._runtime.watchers import is_ordinary, outside_inference_mode
 from .direction import Direction, Layer
 from .table_ops import check_table
@@ -112,7 +112,7 @@ class NeighbourTable:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_format(self, state.get("version"), _FORMAT_VERSION)
-        NeighbourTable.__init__(self, state["neighbours"], state["num_inputs"])
+        rebuild(self, NeighbourTable.__init__, state["neighbours"], state["num_inputs"])
 
 
 def _joined(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 
 from . import DISTRIBUTION, PACKAGE
+from .watchers import is_reading_older_format
 
 
 def require_format(value: object, found: object, expected: int) -> None:
@@ -18,6 +19,20 @@ def require_format(value: object, found: object, expected: int) -> None:
             f"this {type(value).__name__} was saved in format version {found}, expected {expected}: "
             f"upgrade {DISTRIBUTION}"
         )
+
+
+def rebuild(value: Any, initialise: Callable[..., None], *args: Any) -> None:
+    """Calls ``initialise(value, *args)`` for `__setstate__`: now or, if the tensors are still unread, on first use."""
+    if not is_reading_older_format():
+        return initialise(value, *args)
+    kind = type(value)
+
+    def wake(self: Any, name: str) -> Any:
+        self.__class__ = kind
+        initialise(self, *args)
+        return getattr(self, name)
+
+    value.__class__ = type(kind.__name__, (kind,), {"__slots__": (), "__getattribute__": wake})
 
 
 def keep_stored_names(

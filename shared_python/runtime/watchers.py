@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
@@ -67,6 +68,11 @@ _knows_hooks = vars(nn.Module()).keys() >= set(_OWN_HOOKS)
 
 def in_forward_mode() -> bool:
     return _forward_mode.get("_current_level", 0) >= 0
+
+
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured. What is built then has no values until a replay, so no cache keeps it."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def checks_strides() -> bool:
@@ -371,6 +377,11 @@ def replica_of(module: nn.Module) -> nn.Module:
     replica = type(module)._replicate_for_data_parallel(module)
     del replica.forward, replica._replicate_for_data_parallel
     return replica
+
+
+def is_reading_older_format() -> bool:
+    """Whether ``torch.load`` is reading a file that is not a zip archive. It fills the tensors of those last."""
+    return any(frame.f_code.co_name == "_legacy_load" for frame, _ in traceback.walk_stack(None))
 
 
 # Ways to the memory of the current GPU that take half as long as the public ones, which the extension uses in place of

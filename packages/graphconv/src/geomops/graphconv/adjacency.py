@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import _ops
 from ._runtime.checks import require_count, require_device, require_dtype, require_integer, require_tensor
-from ._runtime.storage import require_format
+from ._runtime.storage import rebuild, require_format
 from ._runtime.watchers import constant, eager, is_constant, is_jit_tracing, outside_inference_mode, outside_tools
 
 INTEGERS = (torch.int64, torch.int32)
@@ -184,4 +184,4 @@ class Adjacency:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_format(self, state.get("version"), _FORMAT_VERSION)
-        Adjacency.__init__(self, state["edges"], state["num_verts"], state["directed"])
+        rebuild(self, Adjacency.__init__, state["edges"], state["num_verts"], state["directed"])

@@ -11,7 +11,7 @@ from . import _ops
 from ._call import size_of
 from ._rows import INTEGERS
 from ._runtime.checks import FLOATING, require_device, require_dtype, require_same_device
-from ._runtime.storage import require_format
+from ._runtime.storage import rebuild, require_format
 from ._runtime.watchers import outside_inference_mode
 
 _FORMAT_VERSION = 1
@@ -156,4 +156,4 @@ class Groups:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_format(self, state.get("version"), _FORMAT_VERSION)
-        Groups.__init__(self, state["keys"], state["dim_size"])
+        rebuild(self, Groups.__init__, state["keys"], state["dim_size"])

@@ -12,6 +12,7 @@ from .._core.cells import corners_around
 from .._core.groups import Groups, as_floating
 from .._core.maps import cached
 from .._core.products import sparse_product
+from .._runtime.storage import rebuild
 from .._runtime.watchers import constant, eager, outside_tools, running_backward_pass
 from . import construction, tensor
 from .base import TensorBase
@@ -224,5 +225,6 @@ class TensorField(TensorBase):
         super().__setstate__(state)
         fields = self._manager._fields
         if self._key not in fields:
-            fields[self._key] = Points(state["points"])
+            fields[self._key] = object.__new__(Points)
+            rebuild(fields[self._key], Points.__init__, state["points"])
         self._points = fields[self._key]

@@ -111,7 +111,8 @@ class MapStore(dict[CoordinateMapKey, CoordinateMap]):
         keys: list[CoordinateMapKey] = []
         for stride, string_id, coordinates, ancestors in saved["maps"]:
             parents = [self[keys[number]] for number in ancestors]
-            coordinates = coordinates.to(device, copy=coordinates.is_inference())
+            # No inference tensor, and no copy either: a file in torch's older format has yet to fill it.
+            coordinates = coordinates.new_empty(0).set_(coordinates).to(device)
             keys.append(self.add(CoordinateMap(coordinates, tuple(stride), parents), string_id))
         for batch, number in saved["origins"]:
             self._origins[self[keys[number]].coordinates.device, tuple(batch)] = keys[number]

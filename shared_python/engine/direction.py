@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .._runtime.watchers import outside_tools
+from .._runtime.watchers import is_capturing, outside_tools
 from .table_ops import plan_table, reverse_table, wanted_plan
 
 _WIDE_LAYER = 256  # channels
@@ -82,8 +82,7 @@ class Direction:
         self.plan_for_layer(Layer(torch.float32, False, _WIDE_LAYER, _WIDE_LAYER))
 
     def _may_keep(self) -> bool:
-        # What a CUDA graph builds has no values until its first replay.
-        return self.keeps and not (is_compiling() or (self.is_cuda and torch.cuda.is_current_stream_capturing()))
+        return self.keeps and not (is_compiling() or (self.is_cuda and is_capturing()))
 
     @outside_tools
     def _wanted_plan(self, layer: Layer) -> tuple[int, int]:

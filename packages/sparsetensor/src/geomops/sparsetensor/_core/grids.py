@@ -17,7 +17,7 @@ from ..engine.table_ops import reverse_table
 from . import map_ops
 from .convolution import Convolution, convolve
 from .groups import Groups
-from .maps import CoordinateMap
+from .maps import CoordinateMap, keep, keeper
 from .offsets import centred_box, require_taps
 from .pooling_ops import PoolingTable
 
@@ -95,7 +95,7 @@ class Sites:
         if self.merge is not None:
             neighbours[len(neighbours) // 2] = -1
         table = table_of(neighbours, neighbours.shape[1], order, input_order=order, mirrored=True)
-        return self._tables.setdefault((size, dilation), table)
+        return keep(self._tables, (size, dilation), table)
 
     @outside_tools
     def _make_slide(self, window: Window, shape: Sizes) -> Slide:
@@ -117,22 +117,21 @@ class Slide:
         self._counts: Tensor | None = None
 
     def ahead(self, mean: bool = False) -> PoolingTable:
-        if mean and self._counts is None:
-            self._counts = self._count_neighbours()
-        return PoolingTable(self._neighbours, None, self._counts if mean else None)
+        counts = keeper(self)._count_neighbours() if mean and self._counts is None else self._counts
+        return PoolingTable(self._neighbours, None, counts if mean else None)
 
     def back(self) -> PoolingTable:
-        if self._back is None:
-            self._back = self._reverse()
-        return PoolingTable(self._back, self._input_order)
+        return PoolingTable(keeper(self)._reverse() if self._back is None else self._back, self._input_order)
 
     @outside_tools
     def _count_neighbours(self) -> Tensor:
-        return (self._neighbours >= 0).sum(0, dtype=torch.int32)
+        self._counts = (self._neighbours >= 0).sum(0, dtype=torch.int32)
+        return self._counts
 
     @outside_tools
     def _reverse(self) -> Tensor:
-        return reverse_table(self._neighbours, None, self.table.num_inputs, self._input_order).flip(0)
+        self._back = reverse_table(self._neighbours, None, self.table.num_inputs, self._input_order).flip(0)
+        return self._back
 
 
 def convolve_rows(features: Tensor, layer: Convolution, merge: Groups | None, spread: Groups | None) -> Tensor:

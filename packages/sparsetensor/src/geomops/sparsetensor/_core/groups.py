@@ -11,6 +11,7 @@ from torch import Tensor
 from .._runtime.native import native
 from .._runtime.ops import Gradients, op
 from .._runtime.watchers import needs_gradient, outside_tools
+from .maps import keeper
 
 
 def _group_count(rows: Tensor, layout: Tensor) -> int:
@@ -134,9 +135,6 @@ def as_floating(features: Tensor) -> Tensor:
     return features if features.is_floating_point() or features.is_complex() else features.to(torch.get_default_dtype())
 
 
-_sort_groups = outside_tools(sort_groups.__call__)
-
-
 class Groups:
     """`size` groups, and a constant index: the group of each row, or -1. It sorts the rows when first it must, and
     keeps the result.
@@ -149,8 +147,11 @@ class Groups:
         self._layout: Tensor | None = None
 
     def layout(self) -> Tensor:
-        if self._layout is None:
-            self._layout = _sort_groups(self.index, self.size)
+        return keeper(self)._sort() if self._layout is None else self._layout
+
+    @outside_tools
+    def _sort(self) -> Tensor:
+        self._layout = sort_groups(self.index, self.size)
         return self._layout
 
     def sum(self, rows: Tensor) -> Tensor:

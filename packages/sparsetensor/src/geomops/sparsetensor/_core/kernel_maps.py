@@ -10,7 +10,7 @@ from torch import Tensor
 from .._runtime.watchers import outside_tools
 from ..engine.table import NeighbourTable, passing_table, table_of
 from .groups import Groups
-from .maps import CoordinateMap
+from .maps import CoordinateMap, keeper
 from .offsets import Offsets
 from .pooling_ops import PoolingTable
 
@@ -38,27 +38,22 @@ class KernelMap:
 
     def table(self, transposed: bool = False) -> NeighbourTable:
         """For the convolution engine. Call it `outside_tools`."""
-        if self._table is None:
-            self._table = self._make_table()
-        return self._table.reversed() if transposed else self._table
+        table = self._table or keeper(self)._make_table()
+        return table.reversed() if transposed else table
 
     def ahead(self, mean: bool = False) -> PoolingTable:
         """For a channel-wise op from `fine` to `coarse`."""
-        if self._neighbours is None or (mean and self._counts is None):
-            self._find_ahead(mean)
-        return PoolingTable(self._neighbours, self.coarse.order, self._counts if mean else None)
+        is_ready = self._neighbours is not None and not (mean and self._counts is None)
+        own = self if is_ready else keeper(self)._find_ahead(mean)
+        return PoolingTable(own._neighbours, self.coarse.order, own._counts if mean else None)
 
     def back(self) -> PoolingTable:
         """For a channel-wise op from `coarse` to `fine`."""
-        if self._back is None:
-            self._back = self._find_back()
-        return PoolingTable(self._back, self.fine.order)
+        return PoolingTable(keeper(self)._find_back() if self._back is None else self._back, self.fine.order)
 
     def cells(self) -> Groups:
         """The rows of `fine`, grouped by the row of `coarse` that each rounds down to."""
-        if self._cells is None:
-            self._cells = self._find_cells()
-        return self._cells
+        return self._cells or keeper(self)._find_cells()
 
     @outside_tools
     def pairs(self, transposed: bool) -> dict[int, Tensor]:
@@ -82,11 +77,13 @@ class KernelMap:
         taps = len(offsets) // len(fine.stride)
         if self._is_mirrored and self._neighbours is None and taps > _MANY_TAPS and taps * fine.rows > _MANY_ENTRIES:
             build = partial(_find_neighbours, fine, fine, offsets)
-            return passing_table(build, taps, fine.rows, order, fine.coordinates.device)
-        input_order = order if fine is self.coarse else fine.order
-        return table_of(
-            self._entries(), fine.rows, order, input_order=input_order, mirrored=self._is_mirrored, ordinary=True
-        )
+            self._table = passing_table(build, taps, fine.rows, order, fine.coordinates.device)
+        else:
+            input_order = order if fine is self.coarse else fine.order
+            self._table = table_of(
+                self._entries(), fine.rows, order, input_order=input_order, mirrored=self._is_mirrored, ordinary=True
+            )
+        return self._table
 
     def _entries(self) -> Tensor:
         if self._neighbours is None:
@@ -95,20 +92,24 @@ class KernelMap:
         return self._neighbours
 
     @outside_tools
-    def _find_ahead(self, with_counts: bool) -> None:
+    def _find_ahead(self, with_counts: bool) -> KernelMap:
         neighbours, order = self._entries(), self.coarse.order
         if with_counts:
             counts = (neighbours >= 0).sum(0, dtype=torch.int32)
             self._counts = counts if order is None else torch.empty_like(counts).index_copy_(0, order.long(), counts)
+        return self
 
     @outside_tools
     def _find_back(self) -> Tensor:
         assert self._offsets is not None
-        return self._entries() if self._is_mirrored else self.coarse.neighbours_of(self.fine, self._offsets.opposite)
+        opposite = self._offsets.opposite
+        self._back = self._entries() if self._is_mirrored else self.coarse.neighbours_of(self.fine, opposite)
+        return self._back
 
     @outside_tools
     def _find_cells(self) -> Groups:
-        return Groups(self.coarse.find(self.fine.coordinates, to_cells=True), self.coarse.rows)
+        self._cells = Groups(self.coarse.find(self.fine.coordinates, to_cells=True), self.coarse.rows)
+        return self._cells
 
 
 class KernelMapCache(dict[tuple[CoordinateMap, CoordinateMap, str | None], KernelMap]):

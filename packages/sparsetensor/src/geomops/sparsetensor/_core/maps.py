@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from .._runtime.watchers import outside_tools
+from .._runtime.watchers import is_capturing, outside_tools
 from . import map_ops
 
 _Result = TypeVar("_Result")
@@ -22,7 +23,17 @@ def cached(cache: dict[Any, Any], name: Any, build: Callable[[], _Result]) -> _R
 
 @outside_tools
 def _fill(cache: dict[Any, Any], name: Any, build: Callable[[], _Result]) -> _Result:
-    return cache.setdefault(name, build())
+    return keep(cache, name, build())
+
+
+def keep(cache: dict[Any, Any], name: Any, built: _Result) -> _Result:
+    """Puts what was just built in a cache, if it may be kept. Of two threads, both get the first one's."""
+    return built if is_capturing() else cache.setdefault(name, built)
+
+
+def keeper(owner: _Result) -> _Result:
+    """For an object that is about to build and keep something: itself or, if nothing may be kept, a copy."""
+    return copy.copy(owner) if is_capturing() else owner
 
 
 class Samples(NamedTuple):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._core.maps import Samples
 from .._runtime.storage import require_format
-from .._runtime.watchers import eager, outside_inference_mode, outside_tools
+from .._runtime.watchers import eager, is_capturing, outside_inference_mode, outside_tools
 from .enums import SparseTensorQuantizationMode
 from .errors import AssertedTypeError, AssertedValueError, require_same_device, require_tensor
 from .keys import CoordinateMapKey
@@ -90,8 +90,10 @@ class TensorBase:
 
     @outside_tools
     def _copy_coordinates(self) -> Tensor:
-        self._coordinates = self._sites().coordinates.clone()  # so that writing to it cannot spoil the map
-        return self._coordinates
+        own = self._sites().coordinates.clone()  # so that writing to it cannot spoil the map
+        if not is_capturing():
+            self._coordinates = own
+        return own
 
     @property
     def dimension(self) -> int:

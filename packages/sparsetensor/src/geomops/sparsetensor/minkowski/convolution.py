@@ -13,7 +13,7 @@ from .._core.convolution import Convolution, convolve, row_by_row
 from .._core.kernel_maps import KernelMapCache
 from .._core.maps import CoordinateMap
 from .._runtime.checks import AUTOCAST
-from .._runtime.watchers import eager, is_intercepted, outside_tools
+from .._runtime.watchers import eager, is_capturing, is_intercepted, outside_tools
 from ..engine import ops
 from ..engine.convolution import cast_for_product
 from ..engine.table import NeighbourTable
@@ -84,9 +84,7 @@ def _require_like_kernel(features: Tensor, kernel: Tensor) -> None:
 
 @outside_tools
 def _keep_row_by_row(routes: dict[Any, Any], name: object, input: SparseTensor) -> ops.Setup | None:
-    if torch.cuda.is_current_stream_capturing():
-        return None  # the table would hold no values until the graph's first replay
-    return routes.setdefault(name, row_by_row(input._sites().rows, input.device))
+    return None if is_capturing() else routes.setdefault(name, row_by_row(input._sites().rows, input.device))
 
 
 class MinkowskiConvolutionBase(WeightedLayer):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._core.arguments import PerAxis
 from .._core.kernel_maps import KernelMapCache
-from .._core.maps import CoordinateMap
+from .._core.maps import CoordinateMap, keep
 from .._runtime.watchers import outside_tools
 from .base import TensorBase
 from .coordinates import as_coordinates, coarser, finer, require_columns
@@ -78,7 +78,7 @@ class SlidingLayer(MinkowskiModuleBase):
         name = key._stride, key._id, self.kernel_generator._name, self.is_transpose, type(self)
         route = routes.get(name)
         if route is None:
-            route = routes[name] = self._find_route(input, None)
+            route = keep(routes, name, self._find_route(input, None))
         return route
 
     @outside_tools

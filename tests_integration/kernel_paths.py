@@ -205,6 +205,7 @@ def engine_cases(ops):
     yield from (partial(single, inputs=20, outputs=o, taps=2, rows=None) for o in (20, 40, 96, 120))
     yield from (partial(single, inputs=20, outputs=o, taps=2, rows=None, allow_tf32=True) for o in (40, 512, 288, 640))
     yield from (partial(single, inputs=20, outputs=o, taps=2, rows=17_000, allow_tf32=True) for o in (40, 120))
+    yield partial(single, inputs=4, outputs=8, taps=17, rows=None)  # a plan that is tightened
     yield partial(single, inputs=20, outputs=8, taps=16, rows=100_003)  # two groups of taps
     yield partial(product, dtype=torch.float64, inputs=3, outputs=5)
     yield from (partial(product, dtype=dtype, inputs=0, outputs=5) for dtype in DTYPES[:2])

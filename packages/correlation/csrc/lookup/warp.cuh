@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "../families.cuh"
+#include "geomops/core/warp.cuh"
 #include "geomops/ptx/mma.cuh"
 #include "window.h"
 
@@ -67,16 +68,6 @@ void with_arithmetic(const Cuda& on, bool tf32, const Body& body) {
     }
     body(std::integral_constant<Arithmetic, Arithmetic::kTensor>{});
   }
-}
-
-__device__ __forceinline__ int least_in_warp(int value) {
-#if __CUDA_ARCH__ >= 800
-  return __reduce_min_sync(kAllLanes, value);
-#else
-#pragma unroll
-  for (int step = 1; step < kWarpSize; step *= 2) value = min(value, __shfl_xor_sync(kAllLanes, value, step));
-  return value;
-#endif
 }
 
 __device__ __forceinline__ Box no_cells() { return {kFar, kFar, -kFar, -kFar}; }

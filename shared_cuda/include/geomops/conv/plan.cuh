@@ -3,13 +3,15 @@
 //
 // A row's mask has a bit for each tap (past 32 taps, for each group of them). Its key is the mask read as a Gray code,
 // so that adjacent keys differ in few taps, with the rarest tap as the top bit. Keys descend, which starts the
-// heaviest bands first. The sort is stable, so rows with one mask keep their spatial order.
+// heaviest bands first. The sort is stable, so rows with one mask keep their spatial order. Last,
+// tighten.cuh regroups rows that the sort has brought close.
 //
 // The taps may be cut into two groups, each with a plan and a pass of its own. Half as many taps have far fewer masks:
-// on LiDAR, products with zeros fall from 38% to 9%. That repays the second pass where arithmetic is the bound.
+// on LiDAR, products with zeros fall from 31% to 9%. That repays the second pass where arithmetic is the bound.
 #pragma once
 
 #include "geomops/conv/problem.h"
+#include "geomops/conv/tighten.cuh"
 #include "geomops/core/columns.h"
 #include "geomops/group/sort.h"
 
@@ -108,15 +110,13 @@ __global__ void __launch_bounds__(kPlanThreads)
 struct MakeKey {
   const uint32_t* masks;
   const int* ranks;
-  uint32_t largest;
+  GrayKeys keys;
 
   __device__ Slot operator()(int64_t item) const {
     const int position = static_cast<int>(item);
-    uint32_t code = 0;
-    for (uint32_t left = masks[position]; left != 0; left &= left - 1) code |= 1u << ranks[__ffs(left) - 1];
-#pragma unroll
-    for (int shift = 1; shift < 32; shift *= 2) code ^= code >> shift;
-    return {largest - code, position};
+    uint32_t ranked = 0;
+    for (uint32_t left = masks[position]; left != 0; left &= left - 1) ranked |= 1u << ranks[__ffs(left) - 1];
+    return {keys.key_of(ranked), position};
   }
 };
 
@@ -156,7 +156,7 @@ __global__ void __launch_bounds__(kPlanThreads)
 inline void fill_plan(const Cuda& on, const Table& whole, const Plan& plan) {
   const Table table{whole.neighbours + int64_t{plan.first_tap} * whole.rows, whole.order, plan.taps, whole.rows};
   const int mask_bits = table.taps == 0 ? 0 : ceil_div(table.taps, plan.taps_per_bit);
-  const uint32_t largest = (uint64_t{1} << mask_bits) - 1;
+  const GrayKeys keys{static_cast<uint32_t>((uint64_t{1} << mask_bits) - 1)};
   const int blocks = plan.padded / kPlanThreads;
   // A small layer takes as long as its fullest band, so sorting would only cost two launches.
   constexpr int64_t kFewEntries = 1 << 16;
@@ -170,7 +170,11 @@ inline void fill_plan(const Cuda& on, const Table& whole, const Plan& plan) {
   uint32_t* const masks = reinterpret_cast<uint32_t*>(sorted + table.rows);
   int* const ranks = reinterpret_cast<int*>(masks + table.rows);
   launch<mask_kernel<>>(on, {blocks + 1, kPlanThreads}, table, plan.taps_per_bit, masks, ranks);
-  sort_slots(on, table.rows, largest, MakeKey{masks, ranks, largest}, sorted, scratch.data());
+  sort_slots(on, table.rows, keys.largest, MakeKey{masks, ranks, keys}, sorted, scratch.data());
+  // Few taps have few masks, which the sort keeps apart. Very many belong to a stem, whose plan serves a single layer.
+  constexpr int kFewTaps = 16;
+  const bool fills_chip = table.rows / kBand > chip(on).multiprocessors;
+  if (fills_chip && table.taps > kFewTaps && plan.taps_per_bit == 1) tighten(on, sorted, table.rows, keys);
   launch<arrange_kernel<>>(on, {blocks, kPlanThreads}, table, plan, masks, sorted);
 }
 
